@@ -1,0 +1,1 @@
+"""Retrospective World Modeling: multi-turn PPO for vision-language agents, on Lightning."""

@@ -1,0 +1,1 @@
+"""Callbacks that add rewards to a rollout, watch the run and save it."""

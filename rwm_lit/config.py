@@ -1,0 +1,188 @@
+"""Typed, validated settings. Defaults are the paper's, or VAGEN's where the paper is silent."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from rwm_lit.errors import UserError
+
+MAX_BOARD_SIZE = 32
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Natural = Annotated[int, Field(ge=0, lt=2**32)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BoardSize = Annotated[int, Field(ge=2, le=MAX_BOARD_SIZE)]
+Turns = Annotated[int, Field(ge=1, le=256)]
+Pixels = Annotated[int, Field(ge=4, le=2048)]
+TilePixels = Annotated[int, Field(ge=4, le=128)]
+ReplyTokens = Annotated[int, Field(ge=1, le=16_384)]
+
+TraceFormat = Literal["answer", "react", "vagen", "rwm"]
+ScrVariant = Literal["margin", "log_likelihood", "token_match"]
+
+
+@dataclass
+class EnvConfig:
+    """The task and its levels.
+
+    Args:
+        name: Which task.
+        size: Cells a side. Null is the task's own: 4, 6 or 8.
+        max_turns: Turns an episode, one action each.
+        min_moves: Levels need at least this many moves.
+        max_moves: Levels need at most this many moves. Null is the turn limit.
+        hole_probability: FrozenLake's chance that a cell is a hole.
+        slippery: Whether FrozenLake's moves slide sideways two times in three.
+        boxes: Sokoban's number of boxes.
+        tile_pixels: Pixels a cell in the environment's frames. Null is the task's own: 64 or 16.
+    """
+
+    name: Literal["frozenlake", "sokoban", "sokoban_hard"] = "sokoban"
+    size: BoardSize | None = None
+    max_turns: Turns = 4
+    min_moves: Turns = 1
+    max_moves: Turns | None = None
+    hole_probability: Share = 0.2
+    slippery: bool = False
+    boxes: Count = 1
+    tile_pixels: TilePixels | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_moves > self.longest_solution:
+            raise UserError(
+                f"data.env.min_moves is {self.min_moves}, "
+                f"but max_moves or max_turns allows only {self.longest_solution}"
+            )
+
+    @property
+    def longest_solution(self) -> int:
+        return self.max_moves or self.max_turns
+
+
+@dataclass
+class RewardConfig:
+    """The extrinsic reward.
+
+    Args:
+        success: Paid once, on the turn that solves the level.
+        format: Paid for each well-formed reply.
+        step: Paid on every turn.
+    """
+
+    success: Finite = 10.0
+    format: Finite = 0.5
+    step: Finite = -0.1
+
+
+@dataclass
+class SamplingConfig:
+    """How replies are drawn.
+
+    Args:
+        temperature: For training episodes, and in the loss's log-probabilities.
+        val_temperature: For validation episodes.
+        max_reply_tokens: Training replies are cut here.
+        val_max_reply_tokens: Validation replies are cut here.
+    """
+
+    temperature: Positive = 0.7
+    val_temperature: Positive = 1.0
+    max_reply_tokens: ReplyTokens = 200
+    val_max_reply_tokens: ReplyTokens = 1024
+
+
+@dataclass
+class BackboneConfig:
+    """The vision-language model behind actor, critic and reference.
+
+    Args:
+        name: A hub name, a folder, or `tiny`.
+        lora_rank: Train LoRA adapters of this rank on the text layers. Null trains the weights.
+        train_vision: Whether PPO trains the vision tower.
+        image_size: Pixels a side that frames are scaled to. Null gives each cell one token.
+        precision: For arithmetic; trained weights stay fp32. Auto is bf16 for a pretrained model
+            on hardware that has it.
+        token_budget: Tokens in one forward pass. It bounds memory and changes only rounding.
+        recompute_activations: Save memory in the backward pass at the cost of time.
+    """
+
+    name: str = "Qwen/Qwen2.5-VL-3B-Instruct"
+    lora_rank: Count | None = None
+    train_vision: bool = True
+    image_size: Pixels | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    token_budget: Count = 4096
+    recompute_activations: bool = False
+
+
+@dataclass
+class AdvantageConfig:
+    """From rewards and values to advantages.
+
+    Args:
+        estimator: Bi-Level GAE, or ordinary GAE over all generated tokens.
+        turn_gamma: Discount between turns. Null is the task's own: 0.95, or 1 on FrozenLake.
+        turn_lambda: GAE's lambda between turns.
+        token_gamma: Discount between tokens.
+        token_lambda: GAE's lambda between tokens.
+        kl_weight: Penalty a token for each nat away from the reference.
+    """
+
+    estimator: Literal["bi_level", "token_level"] = "bi_level"
+    turn_gamma: Share | None = None
+    turn_lambda: Share = 1.0
+    token_gamma: Share = 1.0
+    token_lambda: Share = 1.0
+    kl_weight: NonNegative = 0.001
+
+
+@dataclass
+class PPOConfig:
+    """The update.
+
+    Args:
+        mini_batch: Episodes an optimizer step.
+        epochs: Passes over each rollout.
+        clip: How far the probability ratio may leave 1.
+        value_clip: How far a value may leave the one it had before the update.
+        value_scale: The critic's head is multiplied by this; a small critic learns faster at 10.
+        entropy_weight: Bonus for each nat of entropy.
+        max_grad_norm: Gradients are scaled down to this norm.
+        weight_decay: AdamW's.
+        final_lr_share: Learning rates fall in a line to this share of their first value.
+        decay_iterations: The iterations that the fall takes.
+    """
+
+    mini_batch: Count = 32
+    epochs: Count = 1
+    clip: Positive = 0.2
+    value_clip: Positive = 0.5
+    value_scale: Positive = 1.0
+    entropy_weight: NonNegative = 0.001
+    max_grad_norm: Positive = 1.0
+    weight_decay: NonNegative = 0.01
+    final_lr_share: Share = 1.0
+    decay_iterations: Count = 300
+
+
+@dataclass
+class WarmStartConfig:
+    """Supervised steps on random play, for models that cannot follow the format unaided.
+
+    Args:
+        steps: Optimizer steps. Zero skips the warm start.
+        episodes: Episodes a step.
+        lr: The peak learning rate.
+        optimizer: Muon suits a model that starts from random weights.
+        single_turn_share: This first share of the steps plays one turn an episode.
+    """
+
+    steps: Natural = 0
+    episodes: Count = 32
+    lr: Positive = 1e-3
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    single_turn_share: Share = 0.5

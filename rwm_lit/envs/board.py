@@ -1,0 +1,90 @@
+"""What the grid worlds share: moves, a board as an immutable value, and a solver."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Protocol, Self
+
+Cell = tuple[int, int]  # row, column
+
+ACTION_NAMES = ("Up", "Down", "Left", "Right")
+STEPS = ((-1, 0), (1, 0), (0, -1), (0, 1))
+ACTIONS = range(len(STEPS))
+NODE_BUDGET = 20_000
+
+
+class Board(Hashable, Protocol):
+    @property
+    def player(self) -> Cell: ...
+
+    @property
+    def text(self) -> str:
+        """The level in its usual notation."""
+
+    @property
+    def solved(self) -> bool: ...
+
+    @property
+    def lost(self) -> bool: ...
+
+    def moved(self, action: int) -> Self:
+        """The board after a move that goes as meant."""
+
+    def outcomes(self, action: int) -> Sequence[Self]:
+        """The equally likely boards after a move."""
+
+
+Policy = Callable[[Board], Sequence[int]]  # the actions that it picks among, evenly
+
+
+def neighbour(cell: Cell, action: int, distance: int = 1) -> Cell:
+    down, right = STEPS[action]
+    return cell[0] + down * distance, cell[1] + right * distance
+
+
+@lru_cache(maxsize=4096)
+def solve(board: Board, max_moves: int | None = None) -> tuple[int, ...] | None:
+    """A shortest solution, or None if there is none within `max_moves` and the node budget."""
+    paths: dict[Board, tuple[int, ...]] = {board: ()}
+    queue = [board]
+    for current in queue:
+        if current.solved:
+            return paths[current]
+        if current.lost or len(paths[current]) == max_moves or len(paths) > NODE_BUDGET:
+            continue
+        for action in ACTIONS:
+            following = current.moved(action)
+            if following not in paths:
+                paths[following] = (*paths[current], action)
+                queue.append(following)
+    return None
+
+
+def random_policy(board: Board) -> Sequence[int]:
+    return ACTIONS
+
+
+def solver_policy(board: Board) -> Sequence[int]:
+    solution = solve(board)
+    return solution[:1] if solution else ACTIONS
+
+
+def success_chance(board: Board, policy: Policy, turns: int) -> float | None:
+    """The exact chance that a policy solves a board in time, or None past the node budget."""
+    chances, success, nodes = {board: 1.0}, 0.0, 0
+    for _ in range(turns):
+        nodes += len(chances)
+        if nodes > NODE_BUDGET:
+            return None
+        following: defaultdict[Board, float] = defaultdict(float)
+        for current, chance in chances.items():
+            outcomes = [after for action in policy(current) for after in current.outcomes(action)]
+            for after in outcomes:
+                if after.solved:
+                    success += chance / len(outcomes)
+                elif not after.lost:
+                    following[after] += chance / len(outcomes)
+        chances = following
+    return success

@@ -1,0 +1,114 @@
+"""A Gymnasium environment over boards, whose levels are split by their content."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+import gymnasium
+import numpy as np
+
+from rwm_lit.config import MAX_BOARD_SIZE
+from rwm_lit.envs.board import ACTION_NAMES, Board
+from rwm_lit.episode import Frame
+from rwm_lit.errors import UserError
+
+Split = Literal["train", "val", "test"]
+BoardT = TypeVar("BoardT", bound=Board)
+
+MAX_DRAWS = 10_000
+
+
+def split_of(level: str) -> Split:
+    """A tenth of all levels are `val` and a tenth `test`, whichever seed drew them."""
+    bucket = int.from_bytes(hashlib.sha256(level.encode()).digest()[:8]) % 10
+    return "val" if bucket == 0 else "test" if bucket == 1 else "train"
+
+
+def level_rows(level: str, symbols: str) -> list[str]:
+    """The rows of a level given as text, checked for size and unknown symbols."""
+    rows = [row.rstrip() for row in level.splitlines() if row.strip()]
+    if not rows or max(len(rows), *map(len, rows)) > MAX_BOARD_SIZE:
+        raise UserError(f"a level needs 1 to {MAX_BOARD_SIZE} rows and columns")
+    for number, row in enumerate(rows, 1):
+        if unknown := set(row) - set(symbols):
+            raise UserError(f"row {number} of the level has {min(unknown)!r}; use only {symbols!r}")
+    return rows
+
+
+class GridEnv(gymnasium.Env[Frame, int], ABC, Generic[BoardT]):
+    """Observations are frames. The reward is 1 on success, which `info["success"]` also reports."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    action_names = ACTION_NAMES
+    board: BoardT
+
+    def __init__(
+        self,
+        split: Split,
+        size: int,
+        moves: range,
+        tile_pixels: int,
+        render_mode: str | None,
+    ) -> None:
+        if split not in get_args(Split):
+            raise UserError(f"split is {split!r}; use train, val or test")
+        self.split, self.size, self.moves = split, size, moves
+        self.tile_pixels, self.render_mode = tile_pixels, render_mode
+        self.action_space = gymnasium.spaces.Discrete(len(ACTION_NAMES))
+        self.observation_space = _frames((size * tile_pixels, size * tile_pixels, 3))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Frame, dict[str, Any]]:
+        super().reset(seed=seed)
+        level = (options or {}).get("level")
+        self.board = self._draw_level() if level is None else self._parse(level)
+        frame = self._frame()
+        if frame.shape != self.observation_space.shape:
+            self.observation_space = _frames(frame.shape)
+        return frame, {"success": self.board.solved}
+
+    def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
+        if action not in range(len(ACTION_NAMES)):
+            raise UserError(f"action is {action!r}; use 0 to {len(ACTION_NAMES) - 1}")
+        self.board = self._play(int(action))
+        success = self.board.solved
+        ended = success or self.board.lost
+        return self._frame(), float(success), ended, False, {"success": success}
+
+    def render(self) -> Any:
+        return self._frame() if self.render_mode == "rgb_array" else None
+
+    def _draw_level(self) -> BoardT:
+        for _ in range(MAX_DRAWS):
+            board = self._generate()
+            if board is not None and split_of(board.text) == self.split:
+                return board
+        raise UserError(
+            f"found no {self.split} level of size {self.size} that takes {self.moves[0]} to "
+            f"{self.moves[-1]} moves in {MAX_DRAWS:,} draws; loosen the settings under data.env"
+        )
+
+    def _frame(self) -> Frame:
+        tiles = np.array(self._tiles())  # [rows, columns, y, x, 3]
+        return tiles.swapaxes(1, 2).reshape(len(tiles) * self.tile_pixels, -1, 3)
+
+    def _play(self, action: int) -> BoardT:
+        return self.board.moved(action)
+
+    @abstractmethod
+    def _generate(self) -> BoardT | None:
+        """One try at a level whose shortest solution lies in `self.moves`."""
+
+    @abstractmethod
+    def _parse(self, level: str) -> BoardT: ...
+
+    @abstractmethod
+    def _tiles(self) -> list[list[Frame]]: ...
+
+
+@cache
+def _frames(shape: tuple[int, ...]) -> gymnasium.spaces.Box:
+    # Shared between environments, since a Box fills four arrays as large as a frame.
+    return gymnasium.spaces.Box(0, 255, shape, np.uint8)

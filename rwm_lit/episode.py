@@ -1,0 +1,121 @@
+"""The vocabulary: the records that flow through one iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from rwm_lit.stopwatch import Stopwatch
+
+Frame = NDArray[np.uint8]  # [height, width, 3]
+
+
+class Place(NamedTuple):
+    """Where an object lies, seen from the player."""
+
+    row: str  # above, below or same
+    column: str  # left, right or same
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is really so. Rewards, metrics and the warm start read it; prompts never do."""
+
+    state: Hashable
+    places: Mapping[str, frozenset[Place]]  # by kind of object
+    description: str
+    gist: str  # the description without distant hazards
+    moves_left: int | None  # None: lost, or past the solver's budget
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that the policy is shown on one turn."""
+
+    image: Frame
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the policy wrote. The ids reach the loss as they were sampled."""
+
+    ids: list[int]
+    log_probs: list[float]  # empty for a scripted reply
+    text: str
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A reply, parsed. A field that is missing or empty is None."""
+
+    belief: str | None
+    retrospection: str | None
+    reasoning: str | None
+    prediction: str | None
+    action: int | None
+    well_formed: bool
+
+
+class Unscored(StrEnum):
+    """Why a turn has no SCR, which is not the same as an SCR of zero."""
+
+    LAST_TURN = "last_turn"
+    NO_ACTION = "no_action"
+    NO_BELIEF = "no_belief"
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """How well each action explains the change from a turn's belief to the next turn's."""
+
+    scores: list[float]
+    scr: float
+
+
+@dataclass
+class Turn:
+    observation: Observation
+    prompt_ids: list[int]  # everything between the last reply and this one
+    picture: int  # the observation's place in `Rollout.pictures`
+    reply: Reply
+    trace: Trace
+    before: Truth
+    after: Truth
+    rewards: dict[str, float]
+    attribution: Attribution | Unscored | None = None
+
+
+@dataclass
+class Episode:
+    turns: list[Turn] = field(default_factory=list)
+    success: bool = False
+    last_frame: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A rollout's distinct images, as the networks take them."""
+
+    tensors: list[Tensor]
+    encoded: bool  # features from a frozen vision tower, or else pixels
+
+
+@dataclass
+class Rollout:
+    opening_ids: list[int]  # the tokens that every episode starts with
+    episodes: list[Episode]
+    pictures: Pictures
+    stopwatch: Stopwatch
+
+    def turns(self) -> Iterator[Turn]:
+        return (turn for episode in self.episodes for turn in episode.turns)

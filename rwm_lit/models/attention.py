@@ -1,0 +1,76 @@
+"""Attention over packed tokens.
+
+Every forward pass here is one long row with no padding. transformers hands each attention call to
+`_dispatch`, and the `layout` passed to the model says which tokens see which.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from transformers import AttentionInterface
+
+PACKED = "rwm_lit_packed"
+
+
+class Layout(Protocol):
+    def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """All four tensors are [tokens, heads, width]; `layer` is the attention module."""
+
+
+class Segments:
+    """Moves between packed tokens and one padded row for each segment."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+        sizes = torch.tensor(lengths)[:, None]
+        offsets = torch.arange(max(lengths))
+        real = offsets < sizes
+        self.count, self.longest = real.shape
+        self.even = min(lengths) == self.longest
+        self.real = real.to(device)
+        # Padding repeats a segment's last token, so that it is finite and masks can ignore it.
+        sources = sizes.cumsum(0) - sizes + offsets.minimum(sizes - 1)
+        self._sources = sources.flatten().to(device)
+        self._kept = real.flatten().nonzero()[:, 0].to(device)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """[tokens, heads, ...] to [segments, heads, longest, ...]."""
+        padded = packed if self.even else packed.index_select(0, self._sources)
+        return padded.unflatten(0, (self.count, self.longest)).transpose(1, 2)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        flat = padded.transpose(1, 2).flatten(0, 1)
+        return flat if self.even else flat.index_select(0, self._kept)
+
+
+class SharedOpening:
+    """An opening, computed once, and then rows that each see it and their own past."""
+
+    def __init__(self, opening: int, rows: Sequence[int], device: torch.device) -> None:
+        self._opening, self._rows = opening, Segments(rows, device)
+        self._mask = causal_lower_right(self._rows.longest, opening + self._rows.longest)
+
+    def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        sizes = [self._opening, len(query) - self._opening]
+        openings, rows = zip(*(x.split(sizes) for x in (query, key, value)), strict=True)
+        q0, k0, v0 = (x.transpose(0, 1)[None] for x in openings)
+        q, k, v = map(self._rows.pad, rows)
+        k = torch.cat([k0.expand(len(k), -1, -1, -1), k], dim=2)
+        v = torch.cat([v0.expand(len(v), -1, -1, -1), v], dim=2)
+        opening = sdpa(q0, k0, v0, is_causal=True, scale=layer.scaling, enable_gqa=True)
+        rest = sdpa(q, k, v, self._mask, scale=layer.scaling, enable_gqa=True)
+        return torch.cat([opening[0].transpose(0, 1), self._rows.unpad(rest)])
+
+
+def _dispatch(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, layout: Layout, **__: Any
+) -> tuple[Tensor, None]:
+    # Under autocast the rotary embedding leaves queries and keys in fp32.
+    packed = (x[0].transpose(0, 1).to(value.dtype) for x in (query, key, value))
+    return layout.attend(layer, *packed)[None], None
+
+
+AttentionInterface.register(PACKED, _dispatch)

@@ -1,0 +1,151 @@
+"""Actor and critic: a transformers model, fed packed tokens, under a head."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from rwm_lit.models.attention import Layout
+from rwm_lit.models.family import Family
+
+LOGITS_A_CHUNK = 2**26
+BANNED = -1e9  # not -inf, which would make the entropy NaN
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Rows laid end to end."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [axes, tokens]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows to score, and the generated tokens in them."""
+
+    tokens: Tokens
+    pictures: Tensor | None  # [distinct images, ...]
+    encoded: bool  # whether `pictures` has been through the vision tower
+    picture_order: Tensor  # [images]
+    before_generated: Tensor  # [generated]: the token that each one was predicted from
+    generated_ids: Tensor  # [generated]
+    slots: Tensor  # [generated]: each one's index among all of the rollout's
+
+
+class Backbone(nn.Module):
+    def __init__(self, model: Any, family: Family, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model, self.family, self.dtype = model, family, dtype
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def vision_frozen(self) -> bool:
+        return not any(p.requires_grad for p in self.family.vision_parameters(self.model))
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def place(self, rows: Sequence[list[int]], starts: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Packed ids, their positions, and the position that follows each row."""
+        ids = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
+        lengths = torch.tensor([len(row) for row in rows])
+        offsets = self.family.image_offsets()
+        in_image = ids == self.family.config.image_token_id
+        index = (in_image.cumsum(0) - 1) % offsets.shape[1]
+        # An image moves the position on once, at its last token.
+        advance = torch.where(in_image, (index == offsets.shape[1] - 1) * (offsets.max() + 1), 1)
+        after = advance.cumsum(0)
+        before, ends = after - advance, lengths.cumsum(0)
+        shift = torch.tensor(starts) - before[ends - lengths]
+        positions = before + shift.repeat_interleave(lengths) + offsets[:, index] * in_image
+        return ids.to(self.device), positions.to(self.device), after[ends - 1] + shift
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self.family.encode(self.model, pixels.to(self.device))
+
+    def hidden(self, tokens: Tokens, features: Tensor | None = None) -> Tensor:
+        """The last hidden state of each token. `features` holds the images in order."""
+        text_model = self.model.get_submodule(self.family.text_path)
+        embeddings = text_model.embed_tokens(tokens.ids)
+        if features is not None:
+            in_image = tokens.ids == self.family.config.image_token_id
+            embeddings = embeddings.masked_scatter(in_image[:, None], features.to(embeddings.dtype))
+        output = text_model(
+            inputs_embeds=embeddings[None],
+            position_ids=self.family.position_ids(tokens.positions),
+            use_cache=False,
+            layout=tokens.layout,
+        )
+        hidden: Tensor = output.last_hidden_state[0]
+        return hidden
+
+    def _before_generated(self, batch: Batch) -> Tensor:
+        features = batch.pictures
+        if features is not None:
+            features = features if batch.encoded else self.encode(features)
+            features = features.index_select(0, batch.picture_order)
+        return self.hidden(batch.tokens, features).index_select(0, batch.before_generated)
+
+
+class Actor(Backbone):
+    """The policy. The reference is a frozen one."""
+
+    ban: Tensor
+
+    def __init__(self, model: Any, family: Family, dtype: torch.dtype, banned: list[int]) -> None:
+        super().__init__(model, family, dtype)
+        ban = torch.zeros(family.config.text_config.vocab_size)
+        ban[banned] = BANNED
+        self.register_buffer("ban", ban, persistent=False)
+
+    def distribution(self, hidden: Tensor, temperature: float) -> Tensor:
+        """Log-probabilities of the next token: the one definition for sampler, scorer and loss."""
+        logits: Tensor = self.model.lm_head(hidden).float()
+        return (logits / temperature + self.ban).log_softmax(-1)
+
+    def score(self, hidden: Tensor, ids: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        """Log-probabilities of `ids`, and entropies. Only one chunk of logits exists at a time."""
+
+        def chunk(hidden: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+            log_probs = self.distribution(hidden, temperature)
+            return log_probs.gather(1, ids[:, None])[:, 0], -(log_probs.exp() * log_probs).sum(1)
+
+        size = LOGITS_A_CHUNK // len(self.ban)
+        if len(ids) <= size:
+            return chunk(hidden, ids)
+        parts = zip(hidden.split(size), ids.split(size), strict=True)
+        scored = [checkpoint(chunk, *part, use_reentrant=False) for part in parts]
+        return torch.cat([part[0] for part in scored]), torch.cat([part[1] for part in scored])
+
+    def forward(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
+        with self.autocast():
+            return self.score(self._before_generated(batch), batch.generated_ids, temperature)
+
+
+class Critic(Backbone):
+    def __init__(self, model: Any, family: Family, dtype: torch.dtype, scale: float) -> None:
+        super().__init__(model, family, dtype)
+        del model.lm_head
+        self.scale = scale
+        self.head = nn.Linear(family.config.text_config.hidden_size, 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The value before each generated token."""
+        with self.autocast():
+            hidden = self._before_generated(batch)
+        values: Tensor = self.scale * self.head(hidden.float())[:, 0]
+        return values

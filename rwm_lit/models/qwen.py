@@ -1,0 +1,88 @@
+"""The Qwen2.5-VL family."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from transformers import Qwen2_5_VLProcessor, vision_utils
+
+from rwm_lit.models.attention import PACKED, Segments
+from rwm_lit.models.family import Family
+
+
+class StillImageProcessor(Qwen2_5_VLProcessor):
+    """Qwen's own processor without its video part, which would need torchvision.
+
+    transformers reads a processor's parts from the signature of `__init__`.
+    """
+
+    def __init__(
+        self, image_processor: Any, tokenizer: Any, chat_template: str | None = None, **_: Any
+    ) -> None:
+        super().__init__(image_processor, tokenizer, chat_template=chat_template)  # type: ignore[no-untyped-call]
+
+
+class Qwen(Family):
+    processor_class = StillImageProcessor
+    attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": PACKED}
+    text_path = "model.language_model"
+    vision_paths = ("model.visual",)
+
+    @property
+    def token_pixels(self) -> int:
+        vision = self.config.vision_config
+        return int(vision.patch_size * vision.spatial_merge_size)
+
+    def image_offsets(self) -> Tensor:
+        index = torch.arange(self.image_side**2)
+        return torch.stack([index * 0, index // self.image_side, index % self.image_side])
+
+    def position_ids(self, positions: Tensor) -> Tensor:
+        return positions[:, None]
+
+    def encode(self, model: Any, pixels: Tensor) -> Tensor:
+        """All images are one size, so one image's geometry is repeated and nothing loops."""
+        tower, device = model.model.visual, pixels.device
+        images, patches = pixels.shape[:2]
+        merge, tokens = tower.spatial_merge_size, self.image_side**2
+        grid = torch.tensor([[1, self.image_side * merge, self.image_side * merge]])
+        order, bounds = vision_utils.get_vision_window_index(
+            grid, merge, tower.window_size, tower.patch_size
+        )
+        whole = Segments([patches] * images, device)
+        windows = Segments(bounds.diff().tolist() * images, device)
+        # One chunk of everything switches off the tower's own loop; the layout keeps them apart.
+        one_chunk = torch.tensor([0, images * patches], dtype=torch.int32)
+        output = tower(
+            pixels.flatten(0, 1),
+            grid.expand(images, -1),
+            position_ids=vision_utils.get_vision_position_ids(grid, merge).repeat(images, 1).to(device),
+            window_index=(order + tokens * torch.arange(images)[:, None]).flatten().to(device),
+            cu_seqlens=one_chunk,
+            cu_window_seqlens=one_chunk,
+            layout=_Windows(
+                {
+                    block.attn: whole if i in tower.fullatt_block_indexes else windows
+                    for i, block in enumerate(tower.blocks)
+                }
+            ),
+        )
+        features: Tensor = output.pooler_output.unflatten(0, (images, tokens))
+        return features
+
+    def _by_frame(self, values: Tensor, frames: int) -> Tensor:
+        return values.view(frames, -1, values.shape[-1])
+
+
+class _Windows:
+    """Each patch sees its own window, or in some layers its whole image."""
+
+    def __init__(self, segments_by_layer: dict[Any, Segments]) -> None:
+        self._segments = segments_by_layer
+
+    def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        segments = self._segments[layer]
+        q, k, v = map(segments.pad, (query, key, value))
+        mask = None if segments.even else segments.real[:, None, None]
+        return segments.unpad(sdpa(q, k, v, mask, scale=layer.scaling))

@@ -1,0 +1,43 @@
+"""The SmolVLM family. SmolVLM2 treats still images as the first SmolVLM (Idefics3) does."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from transformers import Idefics3Processor
+
+from rwm_lit.models.attention import PACKED
+from rwm_lit.models.family import Family
+
+
+class SmolVLM(Family):
+    processor_class = Idefics3Processor
+    attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": "sdpa"}
+    text_path = "model.text_model"
+    vision_paths = ("model.vision_model", "model.connector")
+
+    def __init__(self, config: Any, processor: Any, image_size: int | None, cells: int) -> None:
+        super().__init__(config, processor, image_size, cells)
+        # As published, the processor enlarges every image to 2,048 pixels and cuts it into 17.
+        images = processor.image_processor
+        images.do_image_splitting = False
+        images.size = {"longest_edge": self.image_size}
+        images.max_image_size = {"longest_edge": self.image_size}
+        processor.image_seq_len = self.image_side**2
+
+    @property
+    def token_pixels(self) -> int:
+        return int(self.config.vision_config.patch_size * self.config.scale_factor)
+
+    def image_offsets(self) -> Tensor:
+        return torch.arange(self.image_side**2)[None]
+
+    def position_ids(self, positions: Tensor) -> Tensor:
+        return positions
+
+    def encode(self, model: Any, pixels: Tensor) -> Tensor:
+        features: Tensor = model.model.connector(model.model.vision_model(pixels).last_hidden_state)
+        return features
+
+    def _by_frame(self, values: Tensor, frames: int) -> Tensor:
+        return values.flatten(0, 1)

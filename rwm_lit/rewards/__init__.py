@@ -1,0 +1,1 @@
+"""The dense rewards: the retrospective scorer and the judge."""

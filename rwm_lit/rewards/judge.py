@@ -1,0 +1,50 @@
+"""The built-in judge: a belief or a prediction against the truth."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from statistics import fmean
+
+from rwm_lit.envs.task import Kind
+from rwm_lit.episode import Place, Truth, Turn
+from rwm_lit.rewards.claims import read_claims
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float  # from 0 to 1
+    exact: bool  # every place is right, and none is missing
+    parsed: bool  # some claim could be read
+
+
+def judge(text: str | None, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
+    claims = read_claims(text or "", kinds)
+    if not claims:
+        return Verdict(0.0, exact=False, parsed=False)
+    scores = [_f1(claims.get(kind.name, set()), truth.places[kind.name], kind) for kind in kinds]
+    score = sum(kind.weight * part for kind, part in zip(kinds, scores, strict=True))
+    return Verdict(score, exact=min(scores) == 1, parsed=True)
+
+
+def judge_turn(turn: Turn, kinds: Sequence[Kind]) -> tuple[Verdict, Verdict]:
+    """The belief against the state, and the prediction against the next state."""
+    trace = turn.trace
+    return judge(trace.belief, turn.before, kinds), judge(trace.prediction, turn.after, kinds)
+
+
+def summarize(verdicts: Sequence[tuple[Verdict, Verdict]]) -> dict[str, float]:
+    beliefs, predictions = zip(*verdicts, strict=True)
+    return {
+        "belief_accuracy": fmean(verdict.exact for verdict in beliefs),
+        "belief_score": fmean(verdict.score for verdict in beliefs),
+        "prediction_accuracy": fmean(verdict.exact for verdict in predictions),
+        "prediction_score": fmean(verdict.score for verdict in predictions),
+        "parse_rate": fmean(verdict.parsed for verdict in beliefs + predictions),
+    }
+
+
+def _f1(claimed: Set[Place], true: Set[Place], kind: Kind) -> float:
+    if claimed == true:
+        return 1.0
+    if kind.count is not None and len(claimed) > kind.count:
+        return 0.0  # more places than objects: a hedge or a contradiction
+    return 2 * len(claimed & true) / (len(claimed) + len(true))

@@ -1,0 +1,1 @@
+"""Sampling episodes, and packing them for training."""

@@ -1,0 +1,51 @@
+"""The distinct images of one rollout."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rwm_lit.episode import Frame, Pictures
+from rwm_lit.models.networks import Actor
+
+PATCHES_A_TOKEN = 4  # roughly; it turns the token budget into images a pass
+
+
+class Gallery:
+    """Processes and encodes each distinct image once."""
+
+    def __init__(self, actor: Actor, token_budget: int) -> None:
+        self._actor, self._frozen = actor, actor.vision_frozen
+        self._images_a_pass = max(1, token_budget * PATCHES_A_TOKEN // actor.family.image_side**2)
+        self._indices: dict[bytes, int] = {}
+        self._frames: list[Frame] = []
+        self._pixels: list[Tensor] = []
+        self._features: list[Tensor] = []
+
+    def add(self, frame: Frame) -> int:
+        index = self._indices.setdefault(frame.tobytes(), len(self._frames))
+        if index == len(self._frames):
+            self._frames.append(frame)
+        return index
+
+    def features(self, indices: Sequence[int]) -> Tensor:
+        self._encode()
+        return torch.stack([self._features[i] for i in indices])
+
+    def pictures(self) -> Pictures:
+        """For training: features serve every network only if none of them trains the tower."""
+        if self._frozen:
+            self._encode()
+            return Pictures(self._features, encoded=True)
+        if frames := self._frames[len(self._pixels) :]:
+            self._pixels += self._actor.family.pixels(frames)
+        return Pictures(self._pixels, encoded=False)
+
+    @torch.no_grad()
+    def _encode(self) -> None:
+        for start in range(len(self._features), len(self._frames), self._images_a_pass):
+            pixels = self._actor.family.pixels(self._frames[start : start + self._images_a_pass])
+            with self._actor.autocast():
+                self._features += self._actor.encode(pixels)
+            if not self._frozen:
+                self._pixels += pixels

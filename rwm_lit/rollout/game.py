@@ -1,0 +1,75 @@
+"""One episode in progress: its environment on one side, its record on the other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rwm_lit.config import RewardConfig
+from rwm_lit.envs.grid import Split
+from rwm_lit.episode import Episode, Observation, Reply, Trace, Turn
+from rwm_lit.models.chat import Chat
+from rwm_lit.seeding import level_seed
+from rwm_lit.trace.parser import parse
+from rwm_lit.trace.prompts import Prompts
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What all of a run's episodes have in common."""
+
+    prompts: Prompts
+    chat: Chat
+    rewards: RewardConfig
+
+
+class Game:
+    def __init__(
+        self, rules: Rules, rng: np.random.Generator, split: Split, level: str | None = None
+    ) -> None:
+        self.rng, self.episode, self.over = rng, Episode(), False
+        self._rules, self._task = rules, rules.prompts.task
+        self._env = self._task.make_env(split)
+        self.frame = self._env.reset(seed=level_seed(rng), options={"level": level})[0]
+        self.truth = self._task.truth(self._env)
+        self._ask()
+
+    @property
+    def unread_ids(self) -> list[int]:
+        """What the sampler has yet to read: the last token that it drew, and the new prompt."""
+        turns = self.episode.turns
+        return (turns[-1].reply.ids[-1:] if turns else []) + self._ids
+
+    def answer(self, reply: Reply, picture: int) -> None:
+        """Read a reply and take its action. A reply with none spends the turn."""
+        first_turn = not self.episode.turns
+        trace = parse(reply.text, self._rules.prompts.form, self._task.action_names, first_turn)
+        if trace.action is not None:
+            self.act(trace.action)
+        self.record(reply, trace, picture)
+
+    def act(self, action: int) -> None:
+        self.frame, _, terminated, truncated, info = self._env.step(action)
+        self.episode.success, self.over = bool(info["success"]), terminated or truncated
+        self.truth = self._task.truth(self._env)
+
+    def record(self, reply: Reply, trace: Trace, picture: int) -> None:
+        """Close the turn, and open the next if there is one."""
+        pay = self._rules.rewards
+        rewards = {
+            "success": pay.success * self.episode.success,
+            "format": pay.format * trace.well_formed,
+            "step": pay.step,
+        }
+        self.episode.turns.append(
+            Turn(self._seen, self._ids, picture, reply, trace, self._before, self.truth, rewards)
+        )
+        self.episode.last_frame = self.frame
+        self.over |= len(self.episode.turns) == self._task.max_turns
+        if not self.over:
+            self._ask()
+
+    def _ask(self) -> None:
+        turns, self._before = self.episode.turns, self.truth
+        self._seen = Observation(self.frame, self._rules.prompts.turn(len(turns)))
+        last_reply = turns[-1].reply.ids if turns else None
+        self._ids = self._rules.chat.turn(self._seen.text, last_reply)

@@ -1,0 +1,60 @@
+"""Drawing replies. Only the temperature shapes the distribution, and no reply is steered."""
+
+import torch
+from torch import Tensor
+
+from rwm_lit.episode import Reply
+from rwm_lit.models.chat import Chat
+from rwm_lit.models.networks import Actor
+from rwm_lit.rollout.context import Context
+
+STEPS_BETWEEN_SYNCS = 16  # on an accelerator, where looking for finished rows makes the host wait
+
+
+def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
+    """One index a row, from the row's own random number, so that batching changes nothing."""
+    cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
+    drawn = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
+    return drawn[:, 0].clamp(max=log_probs.shape[-1] - 1)
+
+
+def sample(
+    actor: Actor, chat: Chat, context: Context, hidden: Tensor, uniforms: Tensor, temperature: float
+) -> list[Reply]:
+    """A reply for each active row, from its state in `hidden`, in the order of the call.
+
+    `uniforms` is [rows, most tokens]. A reply's last token is not yet in the context.
+    """
+    rows, limit = uniforms.shape
+    index_of = {row: i for i, row in enumerate(context.active)}
+    ids = torch.zeros(rows, limit, dtype=torch.long, device=actor.device)
+    log_probs = torch.zeros(rows, limit, device=actor.device)
+    indices = torch.arange(rows, device=actor.device)  # of the active rows
+    writing = torch.ones(rows, dtype=torch.bool, device=actor.device)
+    sync_every = 1 if actor.device.type == "cpu" else STEPS_BETWEEN_SYNCS
+
+    for step in range(limit):
+        distribution = actor.distribution(hidden, temperature)
+        drawn = draw(distribution, uniforms[indices, step])
+        ids[indices, step] = drawn
+        log_probs[indices, step] = distribution.gather(1, drawn[:, None])[:, 0]
+        writing &= drawn != chat.end_id
+        if step + 1 == limit:
+            break
+        if (step + 1) % sync_every == 0 and not writing.all():
+            left = [row for row, on in zip(context.active, writing.tolist(), strict=True) if on]
+            if not left:
+                break
+            context.activate(left)
+            indices = indices.new_tensor([index_of[row] for row in context.active])
+            drawn, writing = ids[indices, step], writing.new_ones(len(left))
+        hidden = context.step(drawn, writing)
+
+    written = zip(ids[:, : step + 1].tolist(), log_probs[:, : step + 1].tolist(), strict=True)
+    return [_reply(chat, *row) for row in written]
+
+
+def _reply(chat: Chat, ids: list[int], log_probs: list[float]) -> Reply:
+    truncated = chat.end_id not in ids
+    length = len(ids) if truncated else ids.index(chat.end_id) + 1
+    return Reply(ids[:length], log_probs[:length], chat.decode(ids[:length]), truncated)

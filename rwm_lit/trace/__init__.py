@@ -1,0 +1,1 @@
+"""What the agent is told, and how its replies are read."""

@@ -1,0 +1,48 @@
+"""From any text to a `Trace`, in one pass."""
+
+import re
+import string
+from collections.abc import Sequence
+from functools import cache
+
+from rwm_lit.episode import Trace
+from rwm_lit.trace.formats import Format
+
+TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
+
+
+def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool) -> Trace:
+    """Read what can be read. If a field comes twice, the later one counts."""
+    pieces = TAG.split(text)  # text, tag, text, ..., text
+    tags, contents = pieces[1::2], pieces[2:-1:2]
+    fields = {
+        opening[1:-1]: content.strip()
+        for opening, content, closing in zip(tags, contents, tags[1:], strict=False)
+        if closing == f"</{opening[1:]}" and content.strip()
+    }
+    action = parse_action(fields.get("answer", ""), action_names)
+    allowed = [form, form.without("retrospection")] if first_turn else [form]
+    return Trace(
+        belief=fields.get("observation"),
+        retrospection=fields.get("retrospection"),
+        reasoning=fields.get("reasoning") or fields.get("think"),
+        prediction=fields.get("prediction"),
+        action=action,
+        well_formed=action is not None and _outline(pieces) in map(_outline_of, allowed),
+    )
+
+
+def parse_action(answer: str, action_names: Sequence[str]) -> int | None:
+    """The one action that an answer names, whatever its case and the punctuation around it."""
+    name = answer.strip(string.whitespace + string.punctuation).casefold()
+    return next((i for i, known in enumerate(action_names) if known.casefold() == name), None)
+
+
+def _outline(pieces: list[str]) -> list[str | bool]:
+    """The tags, and whether there is text between them."""
+    return [piece if i % 2 else bool(piece.strip()) for i, piece in enumerate(pieces)]
+
+
+@cache
+def _outline_of(form: Format) -> list[str | bool]:
+    return _outline(TAG.split(form.render(dict.fromkeys(form.fields, "text"))))

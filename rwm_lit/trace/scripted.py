@@ -1,0 +1,47 @@
+"""True replies for given actions: the text that the warm start teaches."""
+
+import numpy as np
+
+from rwm_lit.algo.scr import HIGHEST, LOWEST
+from rwm_lit.episode import Truth
+from rwm_lit.trace.prompts import Prompts
+
+SAMPLE_LEVELS = 64
+
+
+def true_reply(
+    prompts: Prompts, before: Truth, action: int, after: Truth, last_action: int | None
+) -> str:
+    names = prompts.task.action_names
+    scores = [HIGHEST if cause == last_action else LOWEST for cause in range(len(names))]
+    # Restating the gist puts what matters next to the choice, where a small model finds it.
+    reasoning = f"{before.gist}, try {names[action]}"
+    return prompts.form.render(
+        {
+            "think": reasoning,
+            "observation": before.description,
+            "retrospection": "none" if last_action is None else ", ".join(map(str, scores)),
+            "reasoning": reasoning,
+            "prediction": after.description,
+            "answer": names[action],
+        }
+    )
+
+
+def sample_texts(prompts: Prompts) -> list[str]:
+    """The prompts, and true replies from some random play: the language of a run."""
+    task, rng = prompts.task, np.random.default_rng(0)
+    env = task.make_env("train")
+    texts = [prompts.opening, prompts.scorer_opening, prompts.scorer("", "")]
+    texts += [prompts.turn(index) for index in range(task.max_turns)]
+    for seed in range(SAMPLE_LEVELS):
+        env.reset(seed=seed)
+        last_action = None
+        for action in rng.integers(len(task.action_names), size=task.max_turns).tolist():
+            before = task.truth(env)
+            ended = env.step(action)[2]
+            texts.append(true_reply(prompts, before, action, task.truth(env), last_action))
+            last_action = action
+            if ended:
+                break
+    return texts
