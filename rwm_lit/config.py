@@ -1,15 +1,16 @@
 """Typed, validated settings. Defaults are the paper's, or VAGEN's where the paper is silent."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
-from pydantic.dataclasses import dataclass
 
 from rwm_lit.errors import UserError
 
 MAX_BOARD_SIZE = 32
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Episodes = Annotated[int, Field(ge=1, le=65_536)]
 Natural = Annotated[int, Field(ge=0, lt=2**32)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -25,7 +26,7 @@ TraceFormat = Literal["answer", "react", "vagen", "rwm"]
 ScrVariant = Literal["margin", "log_likelihood", "token_match"]
 
 
-@dataclass
+@dataclass(frozen=True)
 class EnvConfig:
     """The task and its levels.
 
@@ -63,7 +64,7 @@ class EnvConfig:
         return self.max_moves or self.max_turns
 
 
-@dataclass
+@dataclass(frozen=True)
 class RewardConfig:
     """The extrinsic reward.
 
@@ -78,7 +79,7 @@ class RewardConfig:
     step: Finite = -0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class SamplingConfig:
     """How replies are drawn.
 
@@ -95,7 +96,7 @@ class SamplingConfig:
     val_max_reply_tokens: ReplyTokens = 1024
 
 
-@dataclass
+@dataclass(frozen=True)
 class BackboneConfig:
     """The vision-language model behind actor, critic and reference.
 
@@ -119,7 +120,7 @@ class BackboneConfig:
     recompute_activations: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class AdvantageConfig:
     """From rewards and values to advantages.
 
@@ -140,7 +141,7 @@ class AdvantageConfig:
     kl_weight: NonNegative = 0.001
 
 
-@dataclass
+@dataclass(frozen=True)
 class PPOConfig:
     """The update.
 
@@ -169,7 +170,7 @@ class PPOConfig:
     decay_iterations: Count = 300
 
 
-@dataclass
+@dataclass(frozen=True)
 class WarmStartConfig:
     """Supervised steps on random play, for models that cannot follow the format unaided.
 
@@ -182,7 +183,7 @@ class WarmStartConfig:
     """
 
     steps: Natural = 0
-    episodes: Count = 32
+    episodes: Episodes = 32
     lr: Positive = 1e-3
     optimizer: Literal["adamw", "muon"] = "adamw"
     single_turn_share: Share = 0.5

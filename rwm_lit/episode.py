@@ -80,6 +80,8 @@ class Attribution:
 
     scores: list[float]
     scr: float
+    correct: bool  # the executed action has the highest score, alone
+    same_beliefs: bool
 
 
 @dataclass

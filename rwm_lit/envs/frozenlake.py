@@ -96,7 +96,9 @@ class FrozenLakeEnv(GridEnv[Lake]):
         return self.board._replace(player=divmod(state, len(self.board.rows[0])))
 
     def _generate(self) -> Lake | None:
-        cells = ["H" if u < self.hole_probability else "F" for u in self.np_random.random(self.size**2)]
+        cells = [
+            "H" if u < self.hole_probability else "F" for u in self.np_random.random(self.size**2)
+        ]
         start, goal = self.np_random.permutation(len(cells))[:2]
         cells[start], cells[goal] = "S", "G"
         rows = ["".join(cells[i : i + self.size]) for i in range(0, len(cells), self.size)]

@@ -70,7 +70,9 @@ class Task(ABC):
         blocked = f"blocked {' '.join(ways).lower() or 'nowhere'}"
 
         def describe(kinds: Iterable[Kind]) -> str:
-            phrases = [f"{k.name} {p.row} {p.column}" for k in kinds for p in sorted(places[k.name])]
+            phrases = [
+                f"{k.name} {p.row} {p.column}" for k in kinds for p in sorted(places[k.name])
+            ]
             return ", ".join([*phrases, blocked])
 
         solution = solve(board)

@@ -58,17 +58,18 @@ def load_networks(
     value_scale: float,
 ) -> tuple[Actor, Critic, Actor]:
     """Actor, critic and reference. They share every weight that PPO does not train."""
-    model = _load_model(backbone, family)
-    choose_trainable(model, backbone, family)
-    if backbone.name != TINY:  # whose frozen weights the warm start still has to train
-        _narrow_frozen(model, dtype)
+    # The warm start trains even the frozen weights of `tiny`, so they all stay fp32.
+    frozen_dtype = torch.float32 if backbone.name == TINY else dtype
+    all_frozen = backbone.lora_rank and not backbone.train_vision
+    model = _load_model(backbone, family, frozen_dtype if all_frozen else torch.float32)
+    _choose_trainable(model, backbone, family)
+    _cast(model, frozen_dtype)
     if backbone.recompute_activations:
         model.gradient_checkpointing_enable({"use_reentrant": False})
         model.disable_input_require_grads()
     model.train()  # recomputation needs it, and packed attention has no dropout
     reference = _twin(model).requires_grad_(False)
-    if backbone.lora_rank is None and backbone.name != TINY:
-        _narrow_frozen(reference, dtype)
+    _cast(reference, frozen_dtype)
     return (
         Actor(model, family, dtype, banned),
         Critic(_twin(model), family, dtype, value_scale),
@@ -76,7 +77,7 @@ def load_networks(
     )
 
 
-def choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> None:
+def _choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> None:
     if backbone.lora_rank:
         adapters = peft.LoraConfig(
             r=backbone.lora_rank,
@@ -96,10 +97,10 @@ def copy_weights(source: nn.Module, target: nn.Module) -> None:
             parameter.copy_(weights[name])
 
 
-def _load_model(backbone: BackboneConfig, family: Family) -> Any:
-    settings = {"dtype": torch.float32, "attn_implementation": dict(family.attention)}
+def _load_model(backbone: BackboneConfig, family: Family, dtype: torch.dtype) -> Any:
+    settings = {"dtype": dtype, "attn_implementation": dict(family.attention)}
     if backbone.name == TINY:
-        return AutoModelForImageTextToText.from_config(family.config, **settings)  # type: ignore[no-untyped-call]
+        return AutoModelForImageTextToText.from_config(family.config, **settings)
     try:
         model, report = AutoModelForImageTextToText.from_pretrained(
             _source(backbone), output_loading_info=True, **settings
@@ -111,11 +112,12 @@ def _load_model(backbone: BackboneConfig, family: Family) -> Any:
     return model
 
 
-def _narrow_frozen(model: nn.Module, dtype: torch.dtype) -> None:
-    # Not `model.to(dtype)`: trained weights and rotary buffers must keep fp32.
+def _cast(model: nn.Module, frozen_dtype: torch.dtype) -> None:
+    # Not `model.to`: bf16 would round small updates away, and blur the rotary buffers.
     for parameter in model.parameters():
-        if not parameter.requires_grad:
-            parameter.data = parameter.data.to(dtype)
+        parameter.data = parameter.data.to(
+            torch.float32 if parameter.requires_grad else frozen_dtype
+        )
 
 
 def _twin(model: Any) -> Any:
@@ -125,6 +127,8 @@ def _twin(model: Any) -> Any:
 
 def _source(backbone: BackboneConfig) -> str:
     folder = Path(backbone.name).expanduser()
+    if not folder.is_dir() and (folder.is_absolute() or backbone.name.startswith(".")):
+        raise UserError(f"there is no model folder at {backbone.name} (model.backbone.name)")
     return str(folder) if folder.is_dir() else backbone.name
 
 

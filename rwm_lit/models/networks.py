@@ -57,7 +57,9 @@ class Backbone(nn.Module):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def place(self, rows: Sequence[list[int]], starts: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    def place(
+        self, rows: Sequence[list[int]], starts: Sequence[int]
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Packed ids, their positions, and the position that follows each row."""
         ids = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
         lengths = torch.tensor([len(row) for row in rows])

@@ -20,7 +20,7 @@ class StillImageProcessor(Qwen2_5_VLProcessor):
     def __init__(
         self, image_processor: Any, tokenizer: Any, chat_template: str | None = None, **_: Any
     ) -> None:
-        super().__init__(image_processor, tokenizer, chat_template=chat_template)  # type: ignore[no-untyped-call]
+        super().__init__(image_processor, tokenizer, chat_template=chat_template)
 
 
 class Qwen(Family):
@@ -57,7 +57,9 @@ class Qwen(Family):
         output = tower(
             pixels.flatten(0, 1),
             grid.expand(images, -1),
-            position_ids=vision_utils.get_vision_position_ids(grid, merge).repeat(images, 1).to(device),
+            position_ids=vision_utils.get_vision_position_ids(grid, merge)
+            .repeat(images, 1)
+            .to(device),
             window_index=(order + tokens * torch.arange(images)[:, None]).flatten().to(device),
             cu_seqlens=one_chunk,
             cu_window_seqlens=one_chunk,

@@ -82,7 +82,9 @@ class Batcher:
 
         starts = zip(accumulate(lengths, initial=opening), rows, strict=False)
         generated = tensor(start + i for start, row in starts for i in row.generated)
-        distinct, order = tensor(i for row in rows for i in row.pictures).unique(return_inverse=True)
+        distinct, order = tensor(i for row in rows for i in row.pictures).unique(
+            return_inverse=True
+        )
         pictures = [self._pictures.tensors[i] for i in distinct.tolist()]
         return Batch(
             Tokens(ids, positions, SharedOpening(opening, lengths, device)),

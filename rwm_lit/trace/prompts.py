@@ -17,9 +17,7 @@ FIELD_HINTS = {
     "prediction": "where things will be next",
     "answer": "one action",
 }
-PLACES_HINT = (
-    "Place each {kinds} relative to you, by row (above, below, same) and column (left, right, same)."
-)
+PLACES_HINT = "Place each {kinds} relative to you, by row (above, below, same) and column (left, right, same)."
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,9 @@ class Prompts:
     @property
     def opening(self) -> str:
         task = self.task
-        return f"{task.instruction}\nYou have {task.max_turns} turns. {self._actions}\n{self._format}"
+        return (
+            f"{task.instruction}\nYou have {task.max_turns} turns. {self._actions}\n{self._format}"
+        )
 
     def turn(self, index: int) -> str:
         return f"Turn {index + 1}" + (f"\n{self._format}" if self.repeat_format else "")

@@ -1,0 +1,48 @@
+"""What the agent's actions achieve."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torchmetrics import MeanMetric
+
+from rwm_lit.callbacks.base import agent_of
+from rwm_lit.episode import Rollout, Turn
+
+
+def is_valid(turn: Turn) -> bool:
+    return turn.trace.action is not None
+
+
+def is_effective(turn: Turn) -> bool:
+    return turn.after.state != turn.before.state
+
+
+def makes_progress(turn: Turn) -> bool:
+    before, after = turn.before.moves_left, turn.after.moves_left
+    return before is not None and after is not None and after < before
+
+
+TESTS = {
+    "action/valid": is_valid,
+    "action/effective": is_effective,
+    "action/progress": makes_progress,
+}
+
+
+class ActionMetrics(Callback):
+    def __init__(self) -> None:
+        self._shares = {name: MeanMetric() for name in TESTS}
+
+    def on_train_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Rollout,
+        batch_idx: int,
+    ) -> None:
+        for name, share in self._shares.items():
+            share.reset()
+            share.update(torch.tensor([float(TESTS[name](turn)) for turn in batch.turns()]))
+        agent_of(trainer).report({name: s.compute().item() for name, s in self._shares.items()})

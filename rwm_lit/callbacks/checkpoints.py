@@ -1,0 +1,42 @@
+"""Keeps the last and the best checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from rwm_lit.callbacks.base import agent_of, is_due, tensorboard_of
+from rwm_lit.callbacks.validation import Validation
+from rwm_lit.checkpoint import BEST, FORMAT_VERSION, LAST
+
+
+class Checkpoints(Checkpoint):
+    """Unlike `ModelCheckpoint`, it counts PPO iterations and never writes a `last-v1.ckpt`."""
+
+    def __init__(self, every: int, validation: Validation, settings: dict[str, Any]) -> None:
+        self._every, self._validation, self._settings = every, validation, settings
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not (Path(trainer.default_root_dir) / LAST).exists():
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if is_due(trainer, self._every) or self._is_best(trainer) or trainer.received_sigterm:
+            self._save(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint.update(format_version=FORMAT_VERSION, settings=self._settings)
+
+    def _is_best(self, trainer: Trainer) -> bool:
+        best = max(self._validation.history, key=lambda result: result["success"])
+        return best["iteration"] == agent_of(trainer).iteration
+
+    def _save(self, trainer: Trainer) -> None:
+        tensorboard_of(trainer).flush()  # a resume will not log these iterations again
+        folder = Path(trainer.default_root_dir)
+        if self._is_best(trainer):
+            trainer.save_checkpoint(folder / BEST, weights_only=False)
+        trainer.save_checkpoint(folder / LAST, weights_only=False)

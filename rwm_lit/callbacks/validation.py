@@ -1,0 +1,69 @@
+"""Success on unseen levels: before the first update, every so often, and at the end."""
+
+import csv
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from rwm_lit.callbacks.actions import is_valid
+from rwm_lit.callbacks.base import agent_of, data_of, is_due, tensorboard_of
+from rwm_lit.callbacks.episodes import episode_metrics
+from rwm_lit.callbacks.samples import write_samples
+from rwm_lit.rewards.judge import judge_turn, summarize
+
+SAMPLES = 4
+
+
+class Validation(Callback):
+    """Not Lightning's validation loop, which neither starts nor ends a run with a result."""
+
+    def __init__(self) -> None:
+        self.history: list[dict[str, float]] = []
+        self._started = time.monotonic()
+        self._yardsticks: dict[str, float] = {}
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = data_of(trainer)
+        self._yardsticks = data.task.yardstick_scores(data.val_levels)
+        if not self.history:
+            self._validate(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if is_due(trainer, trainer.check_val_every_n_epoch):
+            self._validate(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "seconds": time.monotonic() - self._started}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
+        self._started -= state_dict["seconds"]
+
+    def _validate(self, trainer: Trainer) -> None:
+        agent, data, start = agent_of(trainer), data_of(trainer), time.monotonic()
+        episodes = [e for rollout in data.validation_rollouts() for e in rollout.episodes]
+        verdicts = [judge_turn(turn, data.task.kinds) for e in episodes for turn in e.turns]
+        metrics = episode_metrics(episodes) | summarize(verdicts) | self._yardsticks
+        metrics["valid_actions"] = fmean(is_valid(turn) for e in episodes for turn in e.turns)
+        now = time.monotonic()
+        agent.report(
+            {f"val/{name}": x for name, x in metrics.items()} | {"time/validation": now - start}
+        )
+        self.history.append(
+            {"iteration": agent.iteration, "seconds": now - self._started} | metrics
+        )
+        folder = Path(trainer.default_root_dir)
+        write_samples(
+            episodes[:SAMPLES], agent.iteration, tensorboard_of(trainer), folder / "episodes"
+        )
+        self._write_history(folder / "validation.csv")
+
+    def _write_history(self, path: Path) -> None:
+        columns = list(dict.fromkeys(name for row in self.history for name in row))
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows({k: round(x, 4) for k, x in row.items()} for row in self.history)

@@ -1,0 +1,80 @@
+"""The checkpoint file: writing it whole, and checking it before a run resumes."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from rwm_lit.errors import UserError
+
+FORMAT_VERSION = 1
+LAST, BEST = "last.ckpt", "best.ckpt"
+
+# Settings that made the stored weights what they are. All others take effect on a resume.
+FIXED_SETTINGS = (
+    "seed_everything",
+    "data.env.name",
+    "data.env.size",
+    "model.trace",
+    "model.repeat_format",
+    "model.backbone.name",
+    "model.backbone.lora_rank",
+    "model.backbone.train_vision",
+    "model.backbone.image_size",
+    "model.ppo.value_scale",
+    "warm_start.",
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a run needs from a checkpoint before it builds its model."""
+
+    path: Path
+    iteration: int
+    words: list[str]
+    settings: dict[str, Any]  # by dotted name
+
+    @classmethod
+    def read(cls, path: Path) -> "Header":
+        if not path.is_file():
+            raise UserError(f"there is no checkpoint file at {path}")
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            version = stored["format_version"]
+        except (OSError, RuntimeError, pickle.UnpicklingError, LookupError, TypeError) as error:
+            raise UserError(f"{path} is not an rwm_lit checkpoint, or it is damaged") from error
+        if version != FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
+        return cls(path, stored["iteration"], stored["words"], stored["settings"])
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        for name, stored in self.settings.items():
+            if name.startswith(FIXED_SETTINGS) and settings[name] != stored:
+                raise UserError(
+                    f"{name} is {settings[name]!r}, but {self.path} was trained with {stored!r}; "
+                    "set it back, or start a new run in another --run_dir"
+                )
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Writes beside the target and renames. Lightning's own passes through $TMPDIR."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        partial = Path(f"{path}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                torch.save(checkpoint, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

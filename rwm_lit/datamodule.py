@@ -1,0 +1,89 @@
+"""The online DataModule: each epoch's one batch is a fresh rollout of the present policy."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, cast
+
+from lightning import LightningDataModule
+
+from rwm_lit.config import EnvConfig, Episodes, Natural
+from rwm_lit.envs.board import Board
+from rwm_lit.envs.tasks import make_task
+from rwm_lit.episode import Rollout
+from rwm_lit.module import Agent
+from rwm_lit.rollout.game import Game
+from rwm_lit.seeding import Stream, generator
+
+
+class Rollouts(LightningDataModule):
+    def __init__(
+        self,
+        env: EnvConfig = EnvConfig(),
+        episodes: Episodes = 128,
+        val_episodes: Episodes = 128,
+        seed: Natural = 0,
+    ) -> None:
+        """Episodes, played as they are needed.
+
+        Args:
+            episodes: Training episodes an iteration.
+            val_episodes: Distinct unseen levels that each validation plays once.
+            seed: Decides the training levels and all sampling.
+        """
+        super().__init__()
+        self.task = make_task(env)
+        self.episodes, self.val_episodes, self.seed = episodes, val_episodes, seed
+
+    @cached_property
+    def val_levels(self) -> list[Board]:
+        return self.task.distinct_levels("val", self.val_episodes)
+
+    def train_dataloader(self) -> "_OneRollout":
+        return _OneRollout(self)
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
+        return batch  # records stay on the host; micro-batches are built on the device
+
+    def training_rollout(self) -> Rollout:
+        agent = self._agent
+        return agent.play(
+            [
+                Game(
+                    agent.rules, generator(self.seed, Stream.TRAINING, agent.iteration, i), "train"
+                )
+                for i in range(self.episodes)
+            ]
+        )
+
+    def validation_rollouts(self) -> Iterator[Rollout]:
+        """In batches of the training size, so that validation needs no more memory."""
+        agent = self._agent
+        games = [
+            Game(
+                agent.rules,
+                generator(self.seed, Stream.VALIDATION, agent.iteration, i),
+                "val",
+                b.text,
+            )
+            for i, b in enumerate(self.val_levels)
+        ]
+        for start in range(0, len(games), self.episodes):
+            yield agent.play(games[start : start + self.episodes], validation=True)
+
+    @property
+    def _agent(self) -> Agent:
+        assert self.trainer is not None
+        return cast(Agent, self.trainer.lightning_module)
+
+
+class _OneRollout:
+    """Lazy, and with a length: without one, Lightning would fetch ahead from a stale policy."""
+
+    def __init__(self, source: Rollouts) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Rollout]:
+        yield self._source.training_rollout()

@@ -1,0 +1,81 @@
+"""From a rewarded rollout to PPO's targets: values, KL and advantages."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rwm_lit.algo import advantages
+from rwm_lit.algo.losses import Targets
+from rwm_lit.config import AdvantageConfig
+from rwm_lit.episode import Rollout
+from rwm_lit.models.networks import Actor, Critic
+from rwm_lit.rollout.batching import Batcher
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What the networks made of each generated token, before the update: [generated tokens]."""
+
+    log_probs: Tensor
+    reference_log_probs: Tensor
+    values: Tensor
+
+    @property
+    def kl(self) -> Tensor:
+        return self.log_probs - self.reference_log_probs
+
+
+@torch.no_grad()
+def estimate(
+    rollout: Rollout, batcher: Batcher, critic: Critic, reference: Actor, temperature: float
+) -> Estimates:
+    sampled = [log_prob for turn in rollout.turns() for log_prob in turn.reply.log_probs]
+    log_probs = torch.tensor(sampled, device=critic.device)
+    reference_log_probs, values = torch.empty_like(log_probs), torch.empty_like(log_probs)
+    for batch in batcher.batches():
+        with rollout.stopwatch("reference"):
+            reference_log_probs[batch.slots] = reference(batch, temperature)[0]
+        with rollout.stopwatch("values"):
+            values[batch.slots] = critic(batch)
+    return Estimates(log_probs, reference_log_probs, values)
+
+
+def targets_of(
+    rollout: Rollout,
+    estimates: Estimates,
+    dense_rewards: Collection[str],
+    config: AdvantageConfig,
+    turn_gamma: float,
+) -> Targets:
+    rewards, mask = _turn_table(rollout, dense_rewards)
+
+    def spread(flat: Tensor) -> Tensor:  # on the host, where a loop of small steps is quickest
+        return torch.zeros(mask.shape).masked_scatter(mask, flat.cpu())
+
+    inputs = rewards, spread(-config.kl_weight * estimates.kl), spread(estimates.values), mask
+    tokens = config.token_gamma, config.token_lambda
+    if config.estimator == "bi_level":
+        table = advantages.bi_level(*inputs, turn_gamma, config.turn_lambda, *tokens)
+    else:
+        table = advantages.token_level(*inputs, *tokens)
+    raw = table[mask].to(estimates.values.device)
+    return Targets(
+        estimates.log_probs, estimates.values, advantages.whiten(raw), raw + estimates.values
+    )
+
+
+def _turn_table(rollout: Rollout, dense_rewards: Collection[str]) -> tuple[Tensor, Tensor]:
+    """Each turn's summed reward, and a mask of its generated tokens."""
+    for name in dense_rewards:
+        if any(name not in turn.rewards for turn in rollout.turns()):
+            raise RuntimeError(f"the {name} reward is configured, but no callback added it")
+    rewards = [[sum(turn.rewards.values()) for turn in e.turns] for e in rollout.episodes]
+    lengths = [[len(turn.reply.ids) for turn in e.turns] for e in rollout.episodes]
+    most = max(map(len, lengths))
+    reward_table, length_table = (
+        torch.tensor([[*row, *[0.0] * (most - len(row))] for row in rows])
+        for rows in (rewards, lengths)
+    )
+    return reward_table, torch.arange(int(length_table.max())) < length_table[..., None]

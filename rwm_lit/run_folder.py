@@ -1,0 +1,64 @@
+"""A run's folder: who may write to it, and its record of settings and versions."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rwm_lit.checkpoint import LAST, Header
+from rwm_lit.errors import UserError
+
+CONFIG, VERSIONS, LOCK = "config.yaml", "versions.txt", "run.lock"
+
+
+def starting_point(folder: Path, ckpt_path: str | None) -> Header | None:
+    """The checkpoint to resume from, if any. Refuses a start that would overwrite something."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"the run folder {folder} is a file")
+    last, holds_run = folder / LAST, (folder / VERSIONS).is_file() and (folder / CONFIG).is_file()
+    given = None if ckpt_path in (None, "last") else Header.read(Path(ckpt_path).expanduser())
+    if given and last.exists() and given.path.samefile(last):
+        return given
+    if ckpt_path == "last" and last.exists():
+        return Header.read(last)
+    if ckpt_path == "last" and holds_run and not _passed_first_checkpoint(folder):
+        return None
+    if any(path.name != LOCK for path in folder.glob("*")):
+        advice = (
+            "continue it with --ckpt_path last, or " if holds_run and ckpt_path != "last" else ""
+        )
+        raise UserError(
+            f"the run folder {folder} is already in use: {advice}choose another --run_dir"
+        )
+    return given
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when the process ends, however it ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(
+            f"the run folder {folder} is in use by a run that is still going"
+        ) from error
+    except OSError as error:
+        raise UserError(f"cannot write to the run folder {folder}: {error.strerror}") from error
+    with held:
+        yield
+
+
+def record(folder: Path, config: str) -> None:
+    packages = sorted({f"{d.name}=={d.version}" for d in metadata.distributions()}, key=str.lower)
+    versions = "\n".join([f"# Python {platform.python_version()}", *packages, ""])
+    (folder / CONFIG).write_text(config, encoding="utf-8")
+    (folder / VERSIONS).write_text(versions, encoding="utf-8")
+
+
+def _passed_first_checkpoint(folder: Path) -> bool:
+    """Whether a run got past iteration 0, and so has lost its last checkpoint."""
+    return any(not path.name.startswith("00000") for path in folder.glob("episodes/*"))
