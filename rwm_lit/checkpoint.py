@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from rwm_lit.errors import UserError
+from rwm_lit.models.tiny import Senses
 
 FORMAT_VERSION = 1
 LAST, BEST = "last.ckpt", "best.ckpt"
@@ -37,7 +38,7 @@ class Header:
 
     path: Path
     iteration: int
-    words: list[str]
+    senses: Senses | None
     settings: dict[str, Any]  # by dotted name
 
     @classmethod
@@ -51,7 +52,7 @@ class Header:
             raise UserError(f"{path} is not an rwm_lit checkpoint, or it is damaged") from error
         if version != FORMAT_VERSION:
             raise UserError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
-        return cls(path, stored["iteration"], stored["words"], stored["settings"])
+        return cls(path, stored["iteration"], stored["senses"], stored["settings"])
 
     def check(self, settings: Mapping[str, Any]) -> None:
         for name, stored in self.settings.items():

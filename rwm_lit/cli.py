@@ -161,7 +161,7 @@ class FitCLI(LightningCLI):
                 f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
             )
         _ = self.datamodule.val_levels
-        self.model.prepare(self.datamodule.task, device, self.start.words if self.start else None)
+        self.model.prepare(self.datamodule.task, device, self.start.senses if self.start else None)
 
     def fit(self) -> None:
         if self.start and 0 <= (self.trainer.max_epochs or 0) <= self.start.iteration:

@@ -180,6 +180,7 @@ class WarmStartConfig:
         lr: The peak learning rate.
         optimizer: Muon suits a model that starts from random weights.
         single_turn_share: This first share of the steps plays one turn an episode.
+        probe_weight: For a loss that keeps the true facts readable from the hidden state.
     """
 
     steps: Natural = 0
@@ -187,3 +188,4 @@ class WarmStartConfig:
     lr: Positive = 1e-3
     optimizer: Literal["adamw", "muon"] = "adamw"
     single_turn_share: Share = 0.5
+    probe_weight: NonNegative = 0.0

@@ -31,9 +31,12 @@ class Truth:
 
     state: Hashable
     places: Mapping[str, frozenset[Place]]  # by kind of object
-    description: str
-    gist: str  # the description without distant hazards
+    facts: tuple[str, ...]  # what is where, never what to do
     moves_left: int | None  # None: lost, or past the solver's budget
+
+    @property
+    def description(self) -> str:
+        return ", ".join(self.facts)
 
 
 @dataclass(frozen=True)

@@ -28,14 +28,14 @@ from rwm_lit.models.chat import Chat
 from rwm_lit.models.loading import compute_dtype, copy_weights, load_networks, open_family
 from rwm_lit.models.memory import PAPER_MODEL_SIZE, check_fits, size_of
 from rwm_lit.models.networks import Batch
-from rwm_lit.models.tiny import TINY, words_of
+from rwm_lit.models.tiny import TINY, Senses, senses_for
 from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.rollout.play import play
 from rwm_lit.seeding import Stream, generator
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
-from rwm_lit.trace.scripted import sample_texts
+from rwm_lit.trace.scripted import specimens
 
 MAX_SKIPS = 3  # non-finite updates in a row, for one network
 
@@ -77,15 +77,15 @@ class Agent(LightningModule):
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
         self._skips = dict.fromkeys(self.rates, 0)
 
-    def prepare(self, task: Task, device: torch.device, words: list[str] | None = None) -> None:
-        """Everything that can fail before weights load. `words` comes from a checkpoint."""
+    def prepare(self, task: Task, device: torch.device, senses: Senses | None = None) -> None:
+        """Everything that can fail before weights load. `senses` comes from a checkpoint."""
         self._compute_dtype = compute_dtype(self.backbone, device)
         if known_size := PAPER_MODEL_SIZE.get(self.backbone.name):
             check_fits(self.backbone, known_size, self._compute_dtype, device)
         prompts = Prompts(task, self.form, self.repeat_format)
-        texts = sample_texts(prompts)
-        self.words = words or (words_of(texts) if self.backbone.name == TINY else [])
-        self.family = open_family(self.backbone, task.size, self.words)
+        texts, frames = specimens(prompts)
+        self.senses = (senses or senses_for(texts, frames)) if self.backbone.name == TINY else None
+        self.family = open_family(self.backbone, task.size, self.senses)
         check_fits(self.backbone, size_of(self.family), self._compute_dtype, device)
         self.rules = Rules(prompts, Chat(self.family), self.rewards)
         self.rules.chat.verify(prompts.opening, prompts.turn(0), texts[-1])
@@ -192,7 +192,7 @@ class Agent(LightningModule):
         return super().load_state_dict(state_dict, strict=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(iteration=self.iteration, words=self.words, skips=dict(self._skips))
+        checkpoint.update(iteration=self.iteration, senses=self.senses, skips=dict(self._skips))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.iteration, self._skips = checkpoint["iteration"], checkpoint["skips"]

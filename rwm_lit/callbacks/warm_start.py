@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from rwm_lit.callbacks.base import agent_of
 from rwm_lit.config import WarmStartConfig
 from rwm_lit.models.tiny import TINY
-from rwm_lit.warm_start import warm_start
+from rwm_lit.warm_start.training import warm_start
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """A task: the language around an environment, its truth, and the scores that frame a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, ClassVar
@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.board import (
     ACTION_NAMES,
-    ACTIONS,
     Board,
     Cell,
     Policy,
@@ -66,21 +65,17 @@ class Task(ABC):
             kind.name: frozenset(_place(board.player, cell) for cell in objects[kind.name])
             for kind in self.kinds
         }
-        ways = [ACTION_NAMES[a] for a in ACTIONS if self._blocks(board, neighbour(board.player, a))]
-        blocked = f"blocked {' '.join(ways).lower() or 'nowhere'}"
-
-        def describe(kinds: Iterable[Kind]) -> str:
-            phrases = [
-                f"{k.name} {p.row} {p.column}" for k in kinds for p in sorted(places[k.name])
-            ]
-            return ", ".join([*phrases, blocked])
-
+        placed = [f"{name} {p.row} {p.column}" for name in places for p in sorted(places[name])]
+        blocked = [
+            f"blocked {name.lower()}"
+            for action, name in enumerate(ACTION_NAMES)
+            if self._blocks(board, neighbour(board.player, action))
+        ]
         solution = solve(board)
         return Truth(
             state=board,
             places=places,
-            description=describe(self.kinds),
-            gist=describe(kind for kind in self.kinds if kind.count),
+            facts=(*placed, *blocked),
             moves_left=None if solution is None else len(solution),
         )
 

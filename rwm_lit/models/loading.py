@@ -1,7 +1,6 @@
 """From a model's name to its family, and then to actor, critic and reference."""
 
 import copy
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +15,15 @@ from rwm_lit.models.family import Family
 from rwm_lit.models.networks import Actor, Critic
 from rwm_lit.models.qwen import Qwen
 from rwm_lit.models.smolvlm import SmolVLM
-from rwm_lit.models.tiny import TINY, tiny_config, tiny_processor
+from rwm_lit.models.tiny import TINY, Senses, tiny_config, tiny_processor
 
 FAMILIES: dict[str, type[Family]] = {"qwen2_5_vl": Qwen, "idefics3": SmolVLM, "smolvlm": SmolVLM}
 
 
-def open_family(backbone: BackboneConfig, cells: int, words: Sequence[str]) -> Family:
-    """Read a model's config and processor, but not its weights. `words` is `tiny`'s vocabulary."""
-    if backbone.name == TINY:
-        processor = tiny_processor(words)
+def open_family(backbone: BackboneConfig, cells: int, senses: Senses | None) -> Family:
+    """Read a model's config and processor, but not its weights. Only `tiny` has `senses`."""
+    if senses:
+        processor = tiny_processor(senses)
         return Qwen(tiny_config(processor.tokenizer), processor, backbone.image_size, cells)
     name = _source(backbone)
     try:

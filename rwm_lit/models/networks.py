@@ -93,7 +93,8 @@ class Backbone(nn.Module):
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
-    def _before_generated(self, batch: Batch) -> Tensor:
+    def states(self, batch: Batch) -> Tensor:
+        """The hidden state before each generated token."""
         features = batch.pictures
         if features is not None:
             features = features if batch.encoded else self.encode(features)
@@ -133,7 +134,7 @@ class Actor(Backbone):
 
     def forward(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
         with self.autocast():
-            return self.score(self._before_generated(batch), batch.generated_ids, temperature)
+            return self.score(self.states(batch), batch.generated_ids, temperature)
 
 
 class Critic(Backbone):
@@ -148,6 +149,6 @@ class Critic(Backbone):
     def forward(self, batch: Batch) -> Tensor:
         """The value before each generated token."""
         with self.autocast():
-            hidden = self._before_generated(batch)
+            hidden = self.states(batch)
         values: Tensor = self.scale * self.head(hidden.float())[:, 0]
         return values

@@ -1,19 +1,18 @@
-"""`tiny`: Qwen2.5-VL's architecture at a small size, with a tokenizer made on the spot."""
+"""`tiny`: Qwen2.5-VL's architecture at a small size, with a processor made on the spot."""
 
-import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
+import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast, Qwen2_5_VLConfig, Qwen2VLImageProcessorPil
 
+from rwm_lit.episode import Frame
 from rwm_lit.models.qwen import StillImageProcessor
 
 TINY = "tiny"
-E = lambda k, d: type(d)(os.environ.get(k, d))
-PATCH = E("PATCH", 4)
-MERGE = 8 // PATCH
+PATCH, WIDTH = 8, 64
 CONTROL_TOKENS = (
     "<|im_start|>",
     "<|im_end|>",
@@ -22,76 +21,85 @@ CONTROL_TOKENS = (
     "<|image_pad|>",
     "<|video_pad|>",
 )
-CHAT_TEMPLATE = """\
-{% for message in messages %}<|im_start|>{{ message.role }}
-{% for part in message.content %}{% if part.type == 'image' %}\
-<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}{% endfor %}<|im_end|>
-{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
-{% endif %}"""
-# A word is a run of tags, a line end, or letters and digits with the punctuation before them.
-WORD = r"(?:</?[a-z]+>)+|\n|[^\w<\n]*\w+|[^\w<\n]+|<"
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{% for part in message.content %}{% if part.type == 'image' %}"
+    "<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+# A phrase is a run of tags, a line end, or the words up to the next punctuation.
+PHRASE = r"(?:</?[a-z]+>)+|\n|[^\w<\n]*\w[\w ]*|[^\w<\n]+|<"
 
 
-def words_of(texts: Iterable[str]) -> list[str]:
-    """The words that get a token of their own. Any other text is spelled in bytes."""
+class Senses(TypedDict):
+    """How `tiny` reads text and colour. It belongs to the weights, so checkpoints hold it."""
+
+    phrases: list[str]  # each gets a token of its own; any other text is spelled in bytes
+    image_mean: list[float]
+    image_std: list[float]
+
+
+def senses_for(texts: Iterable[str], frames: Sequence[Frame]) -> Senses:
     splitter, roles = _splitter(), ["system", "user", "assistant"]
-    return sorted(
-        {word for text in [*roles, *texts] for word, _ in splitter.pre_tokenize_str(text)}
+    phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
+    colours = np.stack(frames)[:, ::3, ::3].reshape(-1, 3) / 255
+    # The median is the background, which then reads as zero and lets objects stand out.
+    return Senses(
+        phrases=sorted(phrases),
+        image_mean=np.median(colours, axis=0).round(2).tolist(),
+        image_std=colours.std(axis=0).clip(min=0.2).round(2).tolist(),
     )
 
 
-def tiny_processor(words: Sequence[str]) -> StillImageProcessor:
-    tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *words])
+def tiny_processor(senses: Senses) -> StillImageProcessor:
+    tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *senses["phrases"]])
     backend = Tokenizer(BPE({token: i for i, token in enumerate(tokens)}, [], ignore_merges=True))
     backend.pre_tokenizer, backend.decoder = _splitter(), decoders.ByteLevel()
     backend.add_special_tokens(list(CONTROL_TOKENS))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
-    size = {"shortest_edge": 64, "longest_edge": 2048**2}
     images = Qwen2VLImageProcessorPil(
         patch_size=PATCH,
         temporal_patch_size=1,
-        size=size,
-        merge_size=MERGE,
-        **(
-            {"image_mean": [0.77, 0.87, 0.95], "image_std": [0.2, 0.2, 0.2]} if E("NORM", 0) else {}
-        ),
+        merge_size=1,
+        size={"shortest_edge": PATCH**2, "longest_edge": 2048**2},
+        image_mean=senses["image_mean"],
+        image_std=senses["image_std"],
     )
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
     return StillImageProcessor(images, tokenizer, CHAT_TEMPLATE)
 
 
 def tiny_config(tokenizer: Any) -> Qwen2_5_VLConfig:
     token_id = tokenizer.convert_tokens_to_ids
-    W = int(os.environ.get("W", 64))
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "initializer_range": 0.1}
+    vision_depth = 4  # its attention runs both ways, so this is where cells meet the player
     return Qwen2_5_VLConfig(
         text_config={
+            **sizes,
             "vocab_size": len(tokenizer),
-            "hidden_size": W,
-            "intermediate_size": int(os.environ.get("MLP", 128)),
-            "num_hidden_layers": int(os.environ.get("L", 3)),
-            "num_attention_heads": E("H", 4),
-            "num_key_value_heads": int(os.environ.get("KV", 4)),
-            "initializer_range": E("INIT", 0.1),
+            "num_hidden_layers": 3,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 4,
             "bos_token_id": None,
             "eos_token_id": tokenizer.eos_token_id,
             "pad_token_id": None,
-            # Fast rotations that alternate between rows and columns tell a few cells apart.
+            # The stock rotations are too slow to tell a few cells apart. These alternate between
+            # rows and columns, and the slowest still shows which image is the latest.
             "rope_parameters": {
                 "rope_type": "default",
-                "rope_theta": float(os.environ.get("TH", 10)),
-                "mrope_section": [0, 1, 1] * (W // 4 // E("H", 4)),
+                "rope_theta": 100.0,
+                "mrope_section": [0, 1, 1] * 4,
             },
         },
         vision_config={
-            "spatial_merge_size": MERGE,
-            "depth": E("VD", 1),
-            "hidden_size": E("VW", 32),
-            "intermediate_size": 2 * E("VW", 32),
-            "num_heads": E("VH", 2),
-            "out_hidden_size": W,
+            **sizes,
+            "depth": vision_depth,
+            "num_heads": 4,
+            "out_hidden_size": WIDTH,
             "patch_size": PATCH,
             "temporal_patch_size": 1,
-            "fullatt_block_indexes": [0],
-            "initializer_range": E("INIT", 0.1),
+            "spatial_merge_size": 1,
+            "fullatt_block_indexes": list(range(vision_depth)),
         },
         image_token_id=token_id("<|image_pad|>"),
         video_token_id=token_id("<|video_pad|>"),
@@ -104,7 +112,7 @@ def tiny_config(tokenizer: Any) -> Qwen2_5_VLConfig:
 def _splitter() -> Any:
     return pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(WORD), "isolated"),
+            pre_tokenizers.Split(Regex(PHRASE), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

@@ -8,7 +8,7 @@ from rwm_lit.models.chat import Chat
 from rwm_lit.models.networks import Actor
 from rwm_lit.rollout.context import Context
 
-STEPS_BETWEEN_SYNCS = 16  # on an accelerator, where looking for finished rows makes the host wait
+STEPS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 16}  # looking for finished rows makes the host wait
 
 
 def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def sample(
     log_probs = torch.zeros(rows, limit, device=actor.device)
     indices = torch.arange(rows, device=actor.device)  # of the active rows
     writing = torch.ones(rows, dtype=torch.bool, device=actor.device)
-    sync_every = 1 if actor.device.type == "cpu" else STEPS_BETWEEN_SYNCS
+    sync_every = STEPS_BETWEEN_SYNCS[actor.device.type]
 
     for step in range(limit):
         distribution = actor.distribution(hidden, temperature)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from rwm_lit.algo.scr import HIGHEST, LOWEST
-from rwm_lit.episode import Truth
+from rwm_lit.episode import Frame, Truth
 from rwm_lit.trace.prompts import Prompts
 
-SAMPLE_LEVELS = 64
+SAMPLE_LEVELS = 256
 
 
 def true_reply(
@@ -14,8 +14,8 @@ def true_reply(
 ) -> str:
     names = prompts.task.action_names
     scores = [HIGHEST if cause == last_action else LOWEST for cause in range(len(names))]
-    # Restating the gist puts what matters next to the choice, where a small model finds it.
-    reasoning = f"{before.gist}, try {names[action]}"
+    # Restating the first fact puts it next to the choice, where a small model finds it.
+    reasoning = f"{before.facts[0]}, try {names[action]}"
     return prompts.form.render(
         {
             "think": reasoning,
@@ -28,14 +28,15 @@ def true_reply(
     )
 
 
-def sample_texts(prompts: Prompts) -> list[str]:
-    """The prompts, and true replies from some random play: the language of a run."""
+def specimens(prompts: Prompts) -> tuple[list[str], list[Frame]]:
+    """What a run reads and sees: its prompts, and replies and frames from some random play."""
     task, rng = prompts.task, np.random.default_rng(0)
     env = task.make_env("train")
     texts = [prompts.opening, prompts.scorer_opening, prompts.scorer("", "")]
     texts += [prompts.turn(index) for index in range(task.max_turns)]
+    frames = []
     for seed in range(SAMPLE_LEVELS):
-        env.reset(seed=seed)
+        frames.append(env.reset(seed=seed)[0])
         last_action = None
         for action in rng.integers(len(task.action_names), size=task.max_turns).tolist():
             before = task.truth(env)
@@ -44,4 +45,4 @@ def sample_texts(prompts: Prompts) -> list[str]:
             last_action = action
             if ended:
                 break
-    return texts
+    return texts, frames

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: install quickstart test test-pretrained lint
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Run it again and it continues. More options: make quickstart ARGS='--seed_everything 1'
+quickstart: $(READY)
+	$(BIN)/python -m rwm_lit.fit --config conf/quickstart.yaml --ckpt_path last $(ARGS)
+
+test: $(READY)
+	$(BIN)/python -m pytest -m 'not download'
+
+test-pretrained: $(READY)
+	$(BIN)/python -m pytest -m download
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,35 @@
+# RWM-Full on FrozenLake with the tiny model: minutes on two CPU cores, and nothing to download.
+trainer:
+  max_epochs: 200
+  check_val_every_n_epoch: 20
+data:
+  env:
+    name: frozenlake
+    tile_pixels: 32
+  val_episodes: 512
+model:
+  actor_lr: 4.0e-4
+  critic_lr: 1.0e-3
+  repeat_format: false
+  backbone:
+    name: tiny
+    train_vision: false
+  sampling:
+    temperature: 1.0
+    max_reply_tokens: 48
+    val_max_reply_tokens: 48
+  advantages:
+    turn_gamma: 0.9
+    turn_lambda: 0.6
+    kl_weight: 0.25
+  ppo:
+    value_scale: 10
+    final_lr_share: 0.15
+    decay_iterations: 200
+warm_start:
+  steps: 1200
+  episodes: 24
+  lr: 2.5e-3
+  optimizer: muon
+  single_turn_share: 0.7
+  probe_weight: 0.3

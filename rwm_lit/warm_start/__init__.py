@@ -1,0 +1,1 @@
+"""The supervised warm start: format, beliefs, predictions and attribution, from random play."""

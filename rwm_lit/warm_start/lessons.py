@@ -1,0 +1,48 @@
+"""What the warm start teaches. No solver has a part in it."""
+
+from collections.abc import Sequence
+
+from rwm_lit.episode import Reply, Rollout
+from rwm_lit.rewards.scorer import Scorer
+from rwm_lit.rollout.batching import Row
+from rwm_lit.rollout.gallery import Gallery
+from rwm_lit.rollout.game import Game, Rules
+from rwm_lit.stopwatch import Stopwatch
+from rwm_lit.trace.parser import parse
+from rwm_lit.trace.scripted import true_reply
+
+EPISODES_A_QUESTION = 4  # attribution is the easier lesson, so it gets fewer rows
+
+
+def random_play(
+    rules: Rules, games: Sequence[Game], gallery: Gallery, single_turn: bool
+) -> Rollout:
+    """Uniformly random actions, each with a reply that is true in every word."""
+    prompts, chat, names = rules.prompts, rules.chat, rules.prompts.task.action_names
+    for game in games:
+        last_action = None
+        while not game.over:
+            picture, before = gallery.add(game.frame), game.truth
+            action = int(game.rng.integers(len(names)))
+            game.act(action)
+            text = true_reply(prompts, before, action, game.truth, last_action)
+            trace = parse(text, prompts.form, names, first_turn=last_action is None)
+            game.record(Reply(chat.reply(text), [], text), trace, picture)
+            last_action = action
+            if single_turn:
+                break
+    episodes = [game.episode for game in games]
+    return Rollout(chat.opening(prompts.opening), episodes, gallery.pictures(), Stopwatch())
+
+
+def attribution_rows(scorer: Scorer, rollout: Rollout) -> list[Row]:
+    """The scorer's question on two true descriptions, answered with the action between them."""
+    turns = [episode.turns[0] for episode in rollout.episodes[::EPISODES_A_QUESTION]]
+    return [
+        Row().append(
+            scorer.question((turn.before.description, turn.after.description)),
+            scorer.candidates[turn.trace.action],
+        )
+        for turn in turns
+        if turn.trace.action is not None
+    ]

@@ -1,0 +1,238 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from rwm_lit.cli import FitCLI
+from rwm_lit.config import BackboneConfig, EnvConfig, SamplingConfig
+from rwm_lit.envs.tasks import make_task
+from rwm_lit.episode import Reply, Rollout
+from rwm_lit.models.tiny import CHAT_TEMPLATE, CONTROL_TOKENS
+from rwm_lit.module import Agent
+from rwm_lit.rollout.gallery import Gallery
+from rwm_lit.rollout.game import Game
+from rwm_lit.stopwatch import Stopwatch
+
+ROOT = Path(__file__).parent.parent
+# Smaller still than the smoke preset, for tests that do not need replies to parse.
+BRIEF = (
+    "--config=conf/smoke.yaml",
+    "--warm_start.steps=2",
+    "--model.repeat_format=false",
+    "--model.sampling.max_reply_tokens=6",
+    "--model.sampling.val_max_reply_tokens=6",
+    "--data.env.name=frozenlake",
+)
+
+
+def cli(folder, *args):
+    return FitCLI(
+        ["--config=conf/full.yaml", "--trainer.accelerator=cpu", f"--run_dir={folder}", *args]
+    )
+
+
+def fit(folder, *args, callbacks=()):
+    run = cli(folder, *args)
+    run.trainer.callbacks[-1:-1] = callbacks
+    run.fit()
+    return run
+
+
+def events(folder):
+    return EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+
+
+def curve(folder, tag):
+    return {event.step: event.value for event in events(folder).Scalars(tag)}
+
+
+def load(path):
+    return torch.load(path, weights_only=True)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def make_agent(name="tiny", env="frozenlake", backbone=None, max_reply_tokens=12, **options):
+    """An agent with its networks, outside any trainer."""
+    torch.manual_seed(0)
+    agent = Agent(
+        backbone=BackboneConfig(str(name), **{"precision": "fp32", **(backbone or {})}),
+        sampling=SamplingConfig(max_reply_tokens=max_reply_tokens),
+        **{"repeat_format": False, **options},
+    )
+    agent.prepare(make_task(EnvConfig(env)), torch.device("cpu"))
+    agent.configure_model()
+    agent.manual_backward = torch.Tensor.backward
+    torch.nn.init.normal_(agent.critic.head.weight)
+    return agent
+
+
+def make_games(agent, seeds):
+    return [Game(agent.rules, np.random.default_rng(seed), "train") for seed in seeds]
+
+
+def ragged_rollout(agent, seeds=range(5)):
+    """Replies of many lengths, some of them cut, in episodes of one to four turns."""
+    agent.actor.ban[agent.rules.chat.end_id] = agent.reference.ban[agent.rules.chat.end_id] = 4.0
+    games = make_games(agent, seeds)
+    for seed, game in zip(seeds, games, strict=True):
+
+        def answer(reply, picture, game=game, turns=1 + seed % 4):
+            Game.answer(game, reply, picture)
+            game.over |= len(game.episode.turns) == turns
+
+        game.answer = answer
+    return agent.play(games)
+
+
+def reply(action="Up", belief="goal above left", prediction="goal same left"):
+    return (
+        f"<think><observation>{belief}</observation><retrospection>none</retrospection>"
+        f"<reasoning>why not</reasoning><prediction>{prediction}</prediction></think>"
+        f"<answer>{action}</answer>"
+    )
+
+
+def scripted_rollout(agent, *scripts):
+    """A rollout from (level, replies) pairs."""
+    chat, gallery, episodes = agent.rules.chat, Gallery(agent.actor, 4096), []
+    for level, texts in scripts:
+        game = Game(agent.rules, np.random.default_rng(0), "train", level)
+        for text in texts:
+            ids = chat.reply(text)
+            game.answer(Reply(ids, [0.0] * len(ids), text), gallery.add(game.frame))
+        episodes.append(game.episode)
+    opening = chat.opening(agent.rules.prompts.opening)
+    return Rollout(opening, episodes, gallery.pictures(), Stopwatch())
+
+
+def stock_model(folder):
+    """The same weights in transformers alone, with its own attention, masks and positions."""
+    return transformers.AutoModelForImageTextToText.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
+
+
+def stock_log_probs(model, agent, opening, episode, temperature):
+    """Each generated token's log-probability from one plain forward pass."""
+    ids, generated = list(opening), []
+    for turn in episode.turns:
+        ids += turn.prompt_ids
+        generated += range(len(ids), len(ids) + len(turn.reply.ids))
+        ids += turn.reply.ids
+    ids, generated = torch.tensor(ids), torch.tensor(generated)
+    frames = [agent.family.scaled(turn.observation.image) for turn in episode.turns]
+    images = dict(agent.family.processor.image_processor(frames, return_tensors="pt"))
+    if "image_grid_thw" in images:
+        images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()[None]
+    logits = model(input_ids=ids[None], **images, use_cache=False).logits[0, generated - 1]
+    logits[:, agent.rules.chat.banned_ids] = -torch.inf
+    logits = logits / temperature + agent.actor.ban.clamp(min=0)
+    return logits.log_softmax(-1).gather(1, ids[generated, None])[:, 0]
+
+
+def _tokenizer(control_tokens, **names):
+    """A byte-level BPE with real merges, so that one text has several spellings."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=420, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    backend.train_from_iterator([reply(), "You are the figure. Turn Up Down Left Right"], trainer)
+    backend.add_special_tokens(list(control_tokens))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **names)
+
+
+TEXT_SIZES = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "attention_dropout": 0.5,
+    "initializer_range": 0.2,
+    "bos_token_id": None,
+    "eos_token_id": None,
+    "pad_token_id": None,
+}
+
+
+def save_qwen_like(folder):
+    """What the 3B model has and `tiny` lacks: merged patches, uneven windows, a padded vocabulary."""
+    torch.manual_seed(1)
+    tokenizer = _tokenizer(CONTROL_TOKENS)
+    token_id = tokenizer.convert_tokens_to_ids
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config={**TEXT_SIZES, "vocab_size": len(tokenizer) + 40, "rope_parameters": rope},
+        vision_config={
+            "depth": 2,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_heads": 2,
+            "out_hidden_size": 64,
+            "window_size": 84,
+            "fullatt_block_indexes": [1],
+            "initializer_range": 0.2,
+        },
+        image_token_id=token_id("<|image_pad|>"),
+        video_token_id=token_id("<|video_pad|>"),
+        vision_start_token_id=token_id("<|vision_start|>"),
+        vision_end_token_id=token_id("<|vision_end|>"),
+        tie_word_embeddings=True,
+    )
+    model = transformers.Qwen2_5_VLForConditionalGeneration(config)
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=1.5)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    images = {
+        "min_pixels": 3136,
+        "max_pixels": 12845056,
+        "patch_size": 14,
+        "temporal_patch_size": 2,
+        "merge_size": 2,
+        "image_processor_type": "Qwen2VLImageProcessor",
+        "processor_class": "Qwen2_5_VLProcessor",
+    }
+    (folder / "preprocessor_config.json").write_text(json.dumps(images))
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
+    return folder
+
+
+def save_smolvlm_like(folder):
+    """Its template, like SmolVLM's, puts a space between the generation prompt and the reply."""
+    torch.manual_seed(2)
+    names = "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"
+    tokenizer = _tokenizer(names)
+    template = (
+        "{% for m in messages %}{{ m.role }}: {% for part in m.content %}"
+        "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>\n"
+        "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    config = transformers.Idefics3Config(
+        text_config={**TEXT_SIZES, "model_type": "llama", "vocab_size": len(tokenizer)},
+        vision_config={
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 128,
+            "patch_size": 8,
+        },
+        scale_factor=2,
+        pad_token_id=None,
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+    )
+    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    images = transformers.Idefics3ImageProcessorPil()
+    transformers.Idefics3Processor(images, tokenizer, chat_template=template).save_pretrained(
+        folder
+    )
+    return folder

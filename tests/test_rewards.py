@@ -1,0 +1,203 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import make_agent, reply, scripted_rollout, stock_model
+from torch.testing import assert_close
+
+from rwm_lit.callbacks.actions import ActionMetrics
+from rwm_lit.callbacks.episodes import episode_metrics
+from rwm_lit.callbacks.judge import Judge
+from rwm_lit.callbacks.samples import transcript
+from rwm_lit.callbacks.saturation import saturates_while_stalling
+from rwm_lit.callbacks.scr import SelfConsistency
+from rwm_lit.config import RewardConfig
+from rwm_lit.episode import Unscored
+from rwm_lit.rewards.scorer import Scorer
+
+OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
+NEAR = "SFGF\nHFFF\nFFFF\nFFFF"
+
+
+def rewards(rollout, name):
+    return [turn.rewards[name] for turn in rollout.turns()]
+
+
+def trainer_for(agent):
+    agent.reported = {}
+    agent.report = agent.reported.update
+    return SimpleNamespace(
+        lightning_module=agent, datamodule=SimpleNamespace(task=agent.rules.prompts.task)
+    )
+
+
+def test_extrinsic_rewards():
+    texts = ["gibberish", "<answer>Right</answer>", reply("Jump"), reply("Right")]
+    rollout = scripted_rollout(make_agent(), (NEAR, texts))
+    assert [sum(turn.rewards.values()) for turn in rollout.turns()] == pytest.approx(
+        [-0.1, -0.1, -0.1, 10.4]
+    )
+    assert [turn.after.state.player for turn in rollout.turns()] == [(0, 0), (0, 1), (0, 1), (0, 2)]
+
+
+def test_success_is_the_environments_word_whatever_the_reward():
+    agent = make_agent(rewards=RewardConfig(success=0, format=100))
+    rollout = scripted_rollout(agent, (NEAR, [reply("Right")] * 2), (NEAR, [reply("Down")]))
+    assert [episode.success for episode in rollout.episodes] == [True, False]
+
+
+def test_the_scorer_reads_the_same_whatever_the_history_image_or_action():
+    agent, inputs = make_agent(), []
+    hidden = agent.actor.hidden
+
+    def spy(tokens, features=None):
+        inputs[-1].append((tokens.ids.tolist(), tokens.positions.tolist(), features))
+        return hidden(tokens, features)
+
+    agent.actor.hidden = spy
+    for script in (
+        (OPEN, [reply("Down", "one"), reply("Up", "two")]),
+        (
+            NEAR,
+            [
+                "lost",
+                reply("Right", "one", "a guess"),
+                reply("Left", "two").replace("why not", "so"),
+            ],
+        ),
+        (NEAR, [reply("Up", "one"), reply("Up", "three")]),
+    ):
+        inputs.append([])
+        SelfConsistency().reward(agent, scripted_rollout(agent, script))
+    assert inputs[0] == inputs[1] != inputs[2]
+    assert all(features is None for *_, features in inputs[0])
+
+
+@pytest.mark.parametrize(
+    ("env", "alpha", "weight"),
+    [("frozenlake", None, 0.05), ("sokoban", None, 0.1), ("sokoban", 0.5, 0.5)],
+)
+def test_scr_lands_on_the_earlier_turn(monkeypatch, env, alpha, weight):
+    chances = {("a", "b"): [0.1, 0.1, 0.1, 0.7], ("b", "c"): [0.9, 0.05, 0.03, 0.02]}
+    monkeypatch.setattr(
+        Scorer,
+        "log_probs",
+        lambda _, __, pairs, ___: torch.tensor([chances[p] for p in pairs]).log(),
+    )
+    agent = make_agent(env=env)
+    level = OPEN if env == "frozenlake" else "@    $."
+    rollout = scripted_rollout(
+        agent, (level, [reply("Right", "a"), reply("Down", "b"), reply("Up", "c")])
+    )
+    SelfConsistency(alpha=alpha).reward(agent, rollout)
+    assert rewards(rollout, "scr") == pytest.approx([0.6 * weight, -0.85 * weight, 0])
+
+
+def test_unscored_turns_are_counted_apart_from_zeros():
+    agent, callback = make_agent(), SelfConsistency()
+    rollout = scripted_rollout(
+        agent, (OPEN, [reply("Jump"), reply(), "<answer>Up</answer>", reply()])
+    )
+    callback.reward(agent, rollout)
+    why = [Unscored.NO_ACTION, Unscored.NO_BELIEF, Unscored.NO_BELIEF, Unscored.LAST_TURN]
+    assert [turn.attribution for turn in rollout.turns()] == why
+    callback.on_train_batch_end(trainer_for(agent), agent, None, rollout, 0)
+    assert agent.reported["scr/unscored_no_belief"] == 0.5
+    assert "scr/mean" not in agent.reported
+
+
+@pytest.mark.parametrize(
+    ("variant", "values"),
+    [("margin", [1, -1]), ("token_match", [1, 0]), ("log_likelihood", [1.386, -8.614])],
+)
+def test_each_variant_with_a_certain_scorer(monkeypatch, variant, values):
+    monkeypatch.setattr(Scorer, "log_probs", lambda *_: torch.tensor([[0.0, -90, -90, -90]] * 2))
+    agent = make_agent()
+    rollout = scripted_rollout(agent, (OPEN, [reply("Up"), reply("Left"), reply()]))
+    SelfConsistency(alpha=1, variant=variant).reward(agent, rollout)
+    assert rewards(rollout, "scr")[:2] == pytest.approx(values, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@torch.no_grad()
+def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, monkeypatch):
+    agent, model = make_agent(folders[family]), stock_model(folders[family])
+    monkeypatch.setattr(agent.rules.prompts.task, "action_names", ("go", "go north", "go south"))
+    scorer = Scorer(agent.rules)
+    pairs = [("a", "b"), ("a much longer belief", "<|image_pad|><image>"), ("a", "b")]
+    expected = torch.zeros(3, 3)
+    for i, pair in enumerate(pairs):
+        for j, name in enumerate(scorer.candidates):
+            ids = torch.tensor([scorer.opening + scorer.question(pair) + name])
+            logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
+            logits[:, agent.rules.chat.banned_ids] = -torch.inf
+            expected[i, j] = logits.log_softmax(-1)[range(len(name)), name].sum()
+    assert_close(scorer.log_probs(agent.actor, pairs, 4096), expected, atol=1e-3, rtol=0)
+
+
+def test_identical_belief_pairs_are_scored_once():
+    agent, computed = make_agent(), []
+    embedding = agent.actor.model.get_input_embeddings()
+    embedding.register_forward_hook(lambda _, inputs, __: computed[-1].append(len(inputs[0])))
+    for copies in 1, 50:
+        computed.append([])
+        Scorer(agent.rules).log_probs(agent.actor, [("a", "b")] * copies, 4096)
+    assert computed[0] == computed[1]
+
+
+def test_the_judge_checks_belief_before_and_prediction_after_and_pays_only_good_form():
+    agent, callback = make_agent(), Judge()
+    level, far, reached = (
+        "SGFF\nFFFF\nFFFF\nFFFF",
+        "the goal is to my right",
+        "I will be on the goal",
+    )
+    texts = [
+        reply("Right", far, reached),
+        reply("Right", far, "hm"),
+        "so " + reply("Right", far, reached),
+    ]
+    rollout = scripted_rollout(agent, *[(level, [text]) for text in texts])
+    trainer = trainer_for(agent)
+    callback.on_train_batch_start(trainer, agent, rollout, 0)
+    callback.on_train_batch_end(trainer, agent, None, rollout, 0)
+    assert rewards(rollout, "judge") == pytest.approx([1, 0.5, 0])
+    assert agent.reported["judge/parse_rate"] == pytest.approx(5 / 6)
+
+
+def test_action_and_episode_metrics():
+    agent = make_agent()
+    wasteful, away = ["no", reply("Up"), reply("Right"), reply("Right")], [reply("Down")]
+    rollout = scripted_rollout(agent, (NEAR, wasteful), (NEAR, away))
+    ActionMetrics().on_train_batch_end(trainer_for(agent), agent, None, rollout, 0)
+    expected = {"action/valid": 4 / 5, "action/effective": 3 / 5, "action/progress": 2 / 5}
+    assert agent.reported == pytest.approx(expected)
+    metrics = episode_metrics(rollout.episodes)
+    assert (metrics["success"], metrics["extra_turns"], metrics["format_rate"]) == (0.5, 2, 0.8)
+
+
+RISING = [i / 30 for i in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("saturation", "success", "warns"),
+    [
+        (RISING, [0.3] * 30, True),
+        (RISING, RISING[::-1], True),
+        (RISING, RISING, False),
+        (RISING, [0.97] * 30, False),
+        ([0.95] * 30, [0.3] * 30, False),
+    ],
+)
+def test_the_saturation_warning_needs_a_rise_and_a_stall(saturation, success, warns):
+    assert saturates_while_stalling(saturation, success) == warns
+
+
+def test_a_transcript_shows_markup_as_text_in_tensorboard():
+    from tensorboard.plugin_util import markdown_to_safe_html
+
+    text = "<script>x</script>\n\n# big\r![a](http://localhost/a.png)\n```\n**b**"
+    (episode,) = scripted_rollout(make_agent(), (OPEN, [text])).episodes
+    html = markdown_to_safe_html(transcript(episode))
+    assert "&lt;script&gt;" in html
+    assert not any(tag in html for tag in ("<script", "<h1", "<img", "<strong>b"))

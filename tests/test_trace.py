@@ -1,0 +1,86 @@
+import pytest
+from helpers import reply
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rwm_lit.config import EnvConfig
+from rwm_lit.envs.tasks import make_task
+from rwm_lit.episode import Trace
+from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.parser import parse
+from rwm_lit.trace.prompts import Prompts
+
+ACTIONS = ("Up", "Down", "Left", "Right")
+RETROSPECTION = "<retrospection>none</retrospection>"
+TAGS = [f"<{slash}{name}>" for slash in ("", "/") for name in ("think", *FORMATS["rwm"].fields)]
+
+
+def read(text, form="rwm", first_turn=False):
+    return parse(text, FORMATS[form], ACTIONS, first_turn)
+
+
+def test_a_well_formed_reply():
+    expected = Trace("goal above left", "none", "why not", "goal same left", 2, well_formed=True)
+    assert read(reply("Left")) == expected
+    assert read(" \n" + reply("Left").replace("><", ">\n  <") + "\n") == expected
+
+
+def test_the_retrospection_may_be_absent_on_the_first_turn_only():
+    text = reply().replace(RETROSPECTION, "")
+    assert read(text, first_turn=True).well_formed
+    assert not read(text).well_formed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<answer>Down</answer>",
+        "Sure! " + reply("Down"),
+        reply("Down") + " Done.",
+        reply("Down", belief=" "),
+        reply("Down").replace("</think>", ""),
+        reply("Down").replace(RETROSPECTION, "") + RETROSPECTION,
+        reply("Up") + "<answer>Down</answer>",
+    ],
+)
+def test_a_badly_formed_reply_keeps_its_action(text):
+    assert (read(text).action, read(text).well_formed) == (1, False)
+
+
+@pytest.mark.parametrize("answer", ["right", " RIGHT ", "Right.", "'Right'", "**Right**"])
+def test_spellings_of_an_action(answer):
+    assert read(reply(answer)).action == 3
+
+
+@pytest.mark.parametrize("answer", ["", "Jump", "Up, Down", "not Up", "Upward"])
+def test_an_unusable_answer_is_never_well_formed(answer):
+    assert (read(reply(answer)).action, read(reply(answer)).well_formed) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("form", "text"),
+    [
+        ("answer", "<answer>Up</answer>"),
+        ("react", "<think>hm</think><answer>Up</answer>"),
+        ("vagen", reply().replace(RETROSPECTION, "")),
+        ("rwm", reply()),
+    ],
+)
+def test_each_format_accepts_only_its_own_replies(form, text):
+    assert [name for name in FORMATS if read(text, name).well_formed] == [form]
+
+
+@given(st.lists(st.sampled_from([*TAGS, "Up", " ", "<", ">"]) | st.text(max_size=5)).map("".join))
+def test_any_text_parses_and_fields_come_from_it(text):
+    trace = read(text)
+    fields = trace.belief, trace.retrospection, trace.reasoning, trace.prediction
+    assert all(field in text for field in fields if field is not None)
+    assert trace.action is None or "</answer>" in text
+
+
+@pytest.mark.parametrize("name", ["frozenlake", "sokoban"])
+@pytest.mark.parametrize("repeat", [True, False])
+def test_prompts_favour_no_action_and_repeat_the_format_on_request(name, repeat):
+    prompts = Prompts(make_task(EnvConfig(name)), FORMATS["rwm"], repeat)
+    assert [(prompts.opening + prompts.turn(1)).count(action) for action in ACTIONS] == [1] * 4
+    assert ("<retrospection>" in prompts.turn(1)) == repeat
