@@ -1,6 +1,6 @@
 # RWM-Full on FrozenLake with the tiny model: minutes on two CPU cores, and nothing to download.
 trainer:
-  max_epochs: 200
+  max_epochs: 300
   check_val_every_n_epoch: 20
 data:
   env:
@@ -21,15 +21,15 @@ model:
   advantages:
     turn_gamma: 0.9
     turn_lambda: 0.6
-    kl_weight: 0.25
+    kl_weight: 0.15
   ppo:
     value_scale: 10
-    final_lr_share: 0.15
-    decay_iterations: 200
+    final_lr_share: 0.1
+    decay_iterations: 300
 warm_start:
-  steps: 1200
+  steps: 1800
   episodes: 24
   lr: 2.5e-3
   optimizer: muon
   single_turn_share: 0.7
-  probe_weight: 0.3
+  probe_weight: 0.2

@@ -29,9 +29,13 @@ class Parser(LightningArgumentParser):
         for i, word in enumerate(words[:-1]):
             if word in ("--config", "-c"):
                 words[i + 1] = str(_find_config(words[i + 1]))
-        return super().parse_args(words, **options)
+        config = super().parse_args(words, **options)
+        for name, default in self.get_defaults().items():
+            if default is not None and config.get(name) is None:
+                raise UserError(f"{name} has no value; its default is {default}")
+        return config
 
-    def parse_path(self, path: Any, **options: Any) -> Any:  # type: ignore[override]
+    def parse_path(self, path: Any, **options: Any) -> Any:
         try:
             root = yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -39,7 +43,7 @@ class Parser(LightningArgumentParser):
             raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from error
         except yaml.YAMLError as error:
             raise UserError(f"{path} is not text in UTF-8") from error
-        text = yaml.serialize(root) if self._check_section(root, "", str(path)) else "{}"
+        text = yaml.serialize(root) if root and self._check_section(root, "", str(path)) else "{}"
         return self.parse_string(text, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
@@ -58,13 +62,13 @@ class Parser(LightningArgumentParser):
             ) from ex
         raise UserError(message) from ex
 
-    def _check_section(self, node: yaml.Node | None, prefix: str, path: str) -> bool:
+    def _check_section(self, node: yaml.Node, prefix: str, path: str) -> bool:
         """Refuse unknown and repeated keys, and say whether the section sets anything.
 
         Left alone, a repeated key would hide the first, and an empty section would undo all that
         earlier files set in it.
         """
-        if node is None or node.tag == NULL:
+        if node.tag == NULL:
             return False
         if not isinstance(node, yaml.MappingNode):
             raise UserError(
@@ -85,7 +89,7 @@ class Parser(LightningArgumentParser):
         return bool(kept)
 
     def _names(self) -> list[str]:
-        return [action.dest for action in self._actions]
+        return [action.dest for action in self._actions if not action.dest.endswith("help")]
 
     def _unknown(self, name: str) -> str:
         names, leaf = self._names(), name.rpartition(".")[2]

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rwm_lit import run_folder
 from rwm_lit.arguments import Parser
@@ -87,7 +87,7 @@ class FitCLI(LightningCLI):
         parser.add_argument(
             "--ckpt_path",
             type=str | None,
-            help="A checkpoint to resume. `last` is the run folder's, or a new start if it has none.",
+            help="A checkpoint to resume. `last` is the run folder's, or else a new start.",
         )
         parser.add_argument(
             "--checkpoint_every", type=Count, default=10, help="Iterations between checkpoints."
@@ -173,7 +173,7 @@ class FitCLI(LightningCLI):
             return
         with run_folder.locked(self.folder):
             self.model.configure_model()
-            run_folder.record(self.folder, self.parser.dump(self.config, skip_none=False))
+            run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
             log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
             path = self.start.path if self.start else None
             self.trainer.fit(self.model, self.datamodule, ckpt_path=path, weights_only=True)
@@ -184,7 +184,7 @@ class FitCLI(LightningCLI):
             if options[name] != self.parser.get_default(f"trainer.{name}"):
                 raise UserError(f"trainer.{name} does not apply here; use {instead}")
         for name in "max_epochs", "check_val_every_n_epoch":
-            if options[name] is None or options[name] < 1:
+            if options[name] < 1:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least 1")
 
 

@@ -1,27 +1,26 @@
 """`python -m rwm_lit.fit --config conf/quickstart.yaml` trains an agent."""
 
 import logging
+import os
 import signal
 import sys
 import warnings
 
-import transformers
-from lightning.pytorch.utilities.exceptions import SIGTERMException
-from tqdm.contrib.logging import logging_redirect_tqdm
-
-from rwm_lit.cli import FitCLI
 from rwm_lit.errors import UserError
+
+log = logging.getLogger("rwm_lit")
 
 
 def main() -> None:
-    log = logging.getLogger("rwm_lit")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler(sys.stdout))
-    log.propagate = False
-    for library in "lightning.pytorch", "lightning.fabric":
-        logging.getLogger(library).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
-    transformers.logging.disable_progress_bar()
+    # By default OpenMP's idle threads spin for so long that one other busy program makes a small
+    # model many times slower. It reads this when torch loads, hence the late imports.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    from lightning.pytorch.utilities.exceptions import SIGTERMException
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    from rwm_lit.cli import FitCLI
+
+    _tidy_terminal()
     try:
         with logging_redirect_tqdm([log]):
             FitCLI().fit()
@@ -31,6 +30,18 @@ def main() -> None:
     except SIGTERMException:  # with which Lightning would exit 0, as if the run had finished
         log.info("stopped; continue with --ckpt_path last")
         sys.exit(128 + signal.SIGTERM)
+
+
+def _tidy_terminal() -> None:
+    import transformers
+
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    log.propagate = False
+    for library in "lightning.pytorch", "lightning.fabric":
+        logging.getLogger(library).setLevel(logging.WARNING)
+    transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
 
 
 if __name__ == "__main__":

@@ -165,7 +165,7 @@ TEXT_SIZES = {
 
 
 def save_qwen_like(folder):
-    """What the 3B model has and `tiny` lacks: merged patches, uneven windows, a padded vocabulary."""
+    """Like the 3B model and unlike `tiny`: merged patches, uneven windows, unused ids."""
     torch.manual_seed(1)
     tokenizer = _tokenizer(CONTROL_TOKENS)
     token_id = tokenizer.convert_tokens_to_ids

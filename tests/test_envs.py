@@ -128,7 +128,7 @@ def test_solutions_are_shortest_by_brute_force_and_in_range(name, size):
 @pytest.mark.parametrize("name", [LAKE, SOKOBAN])
 def test_splits_share_no_level_even_from_the_same_seeds(name):
     train, val, test = (set(levels(name, 300, split=split)) for split in ("train", "val", "test"))
-    assert not (train & val or train & test or val & test)
+    assert len(train | val | test) == len(train) + len(val) + len(test)
 
 
 def test_a_seed_gives_the_same_level_in_another_process_without_torch():
@@ -169,7 +169,8 @@ def test_floors_are_exact():
         (
             "frozenlake",
             "FHFH\nFSHF\nFFFG",
-            "goal below right, hole above right, hole above same, hole same right, blocked up, blocked right",
+            "goal below right, hole above right, hole above same, hole same right, "
+            "blocked up, blocked right",
             3,
         ),
         (

@@ -142,7 +142,7 @@ def test_the_papers_model_has_the_size_on_record():
 def test_a_model_folder_without_weights_or_of_another_family(folders, tmp_path):
     folder = shutil.copytree(folders["qwen"], tmp_path / "model")
     (folder / "model.safetensors").unlink()
-    with pytest.raises(UserError, match="model.safetensors"):
+    with pytest.raises(UserError, match="safetensors"):
         fit(tmp_path / "run", *BRIEF, f"--model.backbone.name={folder}")
     (folder / "config.json").write_text('{"model_type": "gpt2"}')
     with pytest.raises(UserError, match="is a gpt2"):

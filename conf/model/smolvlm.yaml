@@ -1,6 +1,6 @@
 # The pretrained SmolVLM-256M with LoRA, sized for a CPU.
 trainer:
-  max_epochs: 40
+  max_epochs: 30
   check_val_every_n_epoch: 5
 checkpoint_every: 1
 data:
@@ -19,12 +19,14 @@ model:
   sampling:
     max_reply_tokens: 128
     val_max_reply_tokens: 128
+  advantages:
+    turn_lambda: 0.6
+    kl_weight: 0.05
   ppo:
     mini_batch: 8
-    value_scale: 1
 warm_start:
-  steps: 150
+  steps: 200
   episodes: 4
   lr: 1.0e-3
   optimizer: adamw
-  single_turn_share: 0.7
+  single_turn_share: 0.6

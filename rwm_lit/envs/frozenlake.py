@@ -58,9 +58,10 @@ class Lake(NamedTuple):
 
 def blind_policy(lake: Any) -> list[int]:
     """Walk towards the goal as if there were no holes."""
+    goals: list[Cell] = lake.cells("G")
 
     def distance(cell: Cell) -> int:
-        return min(abs(cell[0] - row) + abs(cell[1] - column) for row, column in lake.cells("G"))
+        return min(abs(cell[0] - row) + abs(cell[1] - column) for row, column in goals)
 
     return [a for a in ACTIONS if distance(neighbour(lake.player, a)) < distance(lake.player)]
 

@@ -36,7 +36,7 @@ def level_rows(level: str, symbols: str) -> list[str]:
     return rows
 
 
-class GridEnv(gymnasium.Env[Frame, int], ABC, Generic[BoardT]):
+class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
     """Observations are frames. The reward is 1 on success, which `info["success"]` also reports."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
@@ -109,6 +109,6 @@ class GridEnv(gymnasium.Env[Frame, int], ABC, Generic[BoardT]):
 
 
 @cache
-def _frames(shape: tuple[int, ...]) -> gymnasium.spaces.Box:
+def _frames(shape: tuple[int, ...]) -> gymnasium.spaces.Box[Any]:
     # Shared between environments, since a Box fills four arrays as large as a frame.
     return gymnasium.spaces.Box(0, 255, shape, np.uint8)

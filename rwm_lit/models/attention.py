@@ -39,7 +39,7 @@ class Segments:
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, heads, ...] to [segments, heads, longest, ...]."""
         padded = packed if self.even else packed.index_select(0, self._sources)
-        return padded.unflatten(0, (self.count, self.longest)).transpose(1, 2)
+        return torch.unflatten(padded, 0, (self.count, self.longest)).transpose(1, 2)
 
     def unpad(self, padded: Tensor) -> Tensor:
         flat = padded.transpose(1, 2).flatten(0, 1)

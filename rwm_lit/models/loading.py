@@ -6,6 +6,7 @@ from typing import Any
 
 import peft
 import torch
+from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -84,6 +85,9 @@ def _choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> N
             target_modules=rf"{family.text_path}\.layers\..*_proj",
         )
         peft.inject_adapter_in_model(adapters, model)
+        for layer in model.modules():
+            if isinstance(layer, LoraLayer):  # autocast would only narrow the input again
+                layer.cast_input_dtype_enabled = False
     for parameter in family.vision_parameters(model):
         parameter.requires_grad_(backbone.train_vision)
 
@@ -101,11 +105,12 @@ def _load_model(backbone: BackboneConfig, family: Family, dtype: torch.dtype) ->
     if backbone.name == TINY:
         return AutoModelForImageTextToText.from_config(family.config, **settings)
     try:
-        model, report = AutoModelForImageTextToText.from_pretrained(
+        loaded: Any = AutoModelForImageTextToText.from_pretrained(
             _source(backbone), output_loading_info=True, **settings
         )
     except OSError as error:
         raise _unreadable(backbone, error) from error
+    model, report = loaded
     if report["missing_keys"]:
         raise UserError(f"model {backbone.name!r} has no weights for {min(report['missing_keys'])}")
     return model

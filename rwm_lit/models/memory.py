@@ -43,6 +43,6 @@ def check_fits(
         smaller = "conf/model/qwen_lora.yaml (one GPU) or " if device.type == "cuda" else ""
         raise UserError(
             f"training {backbone.name} this way needs at least {needed / 1e9:.0f} GB of memory and "
-            f"this {place} has {total / 1e9:.0f} GB; add --config {smaller}conf/model/smolvlm.yaml, "
-            "or start with conf/quickstart.yaml"
+            f"this {place} has {total / 1e9:.0f} GB; "
+            f"add --config {smaller}conf/model/smolvlm.yaml, or start with conf/quickstart.yaml"
         )

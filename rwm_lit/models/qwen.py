@@ -20,7 +20,7 @@ class StillImageProcessor(Qwen2_5_VLProcessor):
     def __init__(
         self, image_processor: Any, tokenizer: Any, chat_template: str | None = None, **_: Any
     ) -> None:
-        super().__init__(image_processor, tokenizer, chat_template=chat_template)
+        super().__init__(image_processor, tokenizer, chat_template=chat_template)  # type: ignore[no-untyped-call]
 
 
 class Qwen(Family):

@@ -126,7 +126,8 @@ def _lexicon(kinds: tuple[Kind, ...]) -> re.Pattern[str]:
         ),
         "together": (
             "same (?:place|position|cell|spot|tile|square)"
-            rf"|(?:on top of|on|onto|at|in|into|reach|reaches|reached)(?= (?:the |a )?(?:{anything})\b)"
+            "|(?:on top of|on|onto|at|in|into|reach|reaches|reached)"
+            rf"(?= (?:the |a )?(?:{anything})\b)"
         ),
         **DIRECTIONS,
         **objects,

@@ -74,7 +74,7 @@ class Context:
     def peek(self, chunk: list[int]) -> Tensor:
         """The states of one chunk after each row, without keeping it: [rows, tokens, width]."""
         states = [hidden for _, hidden, _ in self._read([chunk] * self._count, None)]
-        return torch.cat(states).unflatten(0, (self._count, len(chunk)))
+        return torch.unflatten(torch.cat(states), 0, (self._count, len(chunk)))
 
     def step(self, ids: Tensor, keep: Tensor) -> Tensor:
         """Append one token to each row where `keep` holds. Nothing here waits for the device."""

@@ -17,7 +17,10 @@ FIELD_HINTS = {
     "prediction": "where things will be next",
     "answer": "one action",
 }
-PLACES_HINT = "Place each {kinds} relative to you, by row (above, below, same) and column (left, right, same)."
+PLACES_HINT = (
+    "Place each {kinds} relative to you, "
+    "by row (above, below, same) and column (left, right, same)."
+)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ def warm_start(
 def _optimizers(
     actor: Actor, probe: FactProbe, config: WarmStartConfig
 ) -> list[torch.optim.Optimizer]:
-    matrices, others = [], list(probe.parameters())
+    matrices: list[nn.Parameter] = []
+    others = list(probe.parameters())
     for name, parameter in actor.named_parameters():
         # Muon is for hidden matrices; it leaves embeddings, heads and vectors to AdamW.
         hidden = parameter.ndim == 2 and "embed" not in name and "lm_head" not in name
