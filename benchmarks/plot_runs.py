@@ -22,7 +22,9 @@ def main() -> None:
         if level := float(rows[0].get(name, 0)):
             axes.axhline(level, color="grey", linestyle=":", linewidth=1)
             axes.text(0.05, level + 0.01, f"{name.replace('_', ' ')} {level:.2f}", color="dimgrey")
-    axes.set(xlabel="minutes, warm start included", ylabel="val/success", ylim=(0, 1.07), xlim=(0, None))
+    axes.set(
+        xlabel="minutes, warm start included", ylabel="val/success", ylim=(0, 1.07), xlim=(0, None)
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="center right", frameon=False)
     figure.savefig(args.out, dpi=110)

@@ -16,11 +16,11 @@ from rwm_lit.models.tiny import Senses
 FORMAT_VERSION = 1
 LAST, BEST = "last.ckpt", "best.ckpt"
 
-# Settings that made the stored weights what they are. All others take effect on a resume.
+# These define the stored weights, or what "best" means. All others take effect on a resume.
 FIXED_SETTINGS = (
     "seed_everything",
-    "data.env.name",
-    "data.env.size",
+    "data.env.",
+    "data.val_episodes",
     "model.trace",
     "model.repeat_format",
     "model.backbone.name",
@@ -54,13 +54,16 @@ class Header:
             raise UserError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
         return cls(path, stored["iteration"], stored["senses"], stored["settings"])
 
-    def check(self, settings: Mapping[str, Any]) -> None:
-        for name, stored in self.settings.items():
-            if name.startswith(FIXED_SETTINGS) and settings[name] != stored:
+    def changes(self, settings: Mapping[str, Any]) -> list[str]:
+        """What a resume with these settings changes. Refuses a change that cannot take effect."""
+        changed = {k: old for k, old in self.settings.items() if settings.get(k, old) != old}
+        for name, old in changed.items():
+            if name.startswith(FIXED_SETTINGS):
                 raise UserError(
-                    f"{name} is {settings[name]!r}, but {self.path} was trained with {stored!r}; "
+                    f"{name} is {settings[name]!r}, but {self.path} was trained with {old!r}; "
                     "set it back, or start a new run in another --run_dir"
                 )
+        return [f"{name} from {old} to {settings[name]}" for name, old in changed.items()]
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

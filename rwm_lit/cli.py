@@ -47,6 +47,7 @@ REPLACED_OPTIONS = {
     "gradient_clip_val": "model.ppo.max_grad_norm",
     "accumulate_grad_batches": "model.ppo.mini_batch",
     "limit_train_batches": "data.episodes",
+    "overfit_batches": "data.episodes",
     "limit_val_batches": "data.val_episodes",
     "val_check_interval": "trainer.check_val_every_n_epoch",
     "default_root_dir": "run_dir",
@@ -109,10 +110,14 @@ class FitCLI(LightningCLI):
         names = [Path(str(path)).stem for path in config.config or []]
         default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
         self.folder = Path(config.run_dir or default).expanduser()
-        self.settings = {k: v for k, v in config.items() if isinstance(v, str | int | float | None)}
+        config.run_dir = str(self.folder.absolute())  # so that the recorded config resumes this run
+        self.settings = {
+            name: value
+            for name, value in config.items()
+            if isinstance(value, str | int | float | None) and name not in ("run_dir", "ckpt_path")
+        }
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
-        if self.start:
-            self.start.check(self.settings)
+        self.changes = self.start.changes(self.settings) if self.start else []
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         built, validation = self.config_init, Validation()
@@ -144,7 +149,7 @@ class FitCLI(LightningCLI):
             options["accelerator"] = "cpu"  # and not Apple's MPS, which lacks the sampler's float64
         try:
             return Trainer(**options)
-        except (MisconfigurationException, ValueError) as error:
+        except (MisconfigurationException, TypeError, ValueError) as error:
             raise UserError(f"trainer: {error}") from error
 
     def after_instantiate_classes(self) -> None:
@@ -173,6 +178,9 @@ class FitCLI(LightningCLI):
             return
         with run_folder.locked(self.folder):
             self.model.configure_model()
+            if self.start and self.changes:
+                log.info("changing %s", ", ".join(self.changes))
+                run_folder.keep_config(self.folder, self.start.iteration)
             run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
             log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
             path = self.start.path if self.start else None

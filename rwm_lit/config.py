@@ -3,24 +3,32 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rwm_lit.errors import UserError
 
 MAX_BOARD_SIZE = 32
 
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
-Episodes = Annotated[int, Field(ge=1, le=65_536)]
-Natural = Annotated[int, Field(ge=0, lt=2**32)]
-Finite = Annotated[float, Field(allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
-BoardSize = Annotated[int, Field(ge=2, le=MAX_BOARD_SIZE)]
-Turns = Annotated[int, Field(ge=1, le=256)]
-Pixels = Annotated[int, Field(ge=4, le=2048)]
-TilePixels = Annotated[int, Field(ge=4, le=128)]
-ReplyTokens = Annotated[int, Field(ge=1, le=16_384)]
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):  # YAML's `yes` and `off` would pass as 1 and 0
+        raise ValueError("Input should be a number")
+    return value
+
+
+NUMBER = BeforeValidator(_not_a_switch)
+Count = Annotated[int, NUMBER, Field(ge=1, le=1_000_000)]
+Episodes = Annotated[int, NUMBER, Field(ge=1, le=65_536)]
+Natural = Annotated[int, NUMBER, Field(ge=0, lt=2**32)]
+Finite = Annotated[float, NUMBER, Field(allow_inf_nan=False)]
+Positive = Annotated[float, NUMBER, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, NUMBER, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, NUMBER, Field(ge=0, le=1)]
+BoardSize = Annotated[int, NUMBER, Field(ge=2, le=MAX_BOARD_SIZE)]
+Turns = Annotated[int, NUMBER, Field(ge=1, le=256)]
+Pixels = Annotated[int, NUMBER, Field(ge=4, le=2048)]
+TilePixels = Annotated[int, NUMBER, Field(ge=4, le=128)]
+ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
 
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
 ScrVariant = Literal["margin", "log_likelihood", "token_match"]
@@ -53,6 +61,9 @@ class EnvConfig:
     tile_pixels: TilePixels | None = None
 
     def __post_init__(self) -> None:
+        for name in ("boxes",) if self.name == "frozenlake" else ("hole_probability", "slippery"):
+            if getattr(self, name) != getattr(EnvConfig, name):
+                raise UserError(f"data.env.{name} does not apply to {self.name}")
         if self.min_moves > self.longest_solution:
             raise UserError(
                 f"data.env.min_moves is {self.min_moves}, "

@@ -37,7 +37,7 @@ from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 from rwm_lit.trace.scripted import specimens
 
-MAX_SKIPS = 3  # non-finite updates in a row, for one network
+MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
 Terms = dict[str, Tensor]  # [generated tokens] each; the one called "objective" is minimized
 
@@ -75,7 +75,7 @@ class Agent(LightningModule):
         self.advantages, self.ppo = advantages, ppo
         self.dense_rewards, self.seed = dense_rewards, seed
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
-        self._skips = dict.fromkeys(self.rates, 0)
+        self._skips = 0
 
     def prepare(self, task: Task, device: torch.device, senses: Senses | None = None) -> None:
         """Everything that can fail before weights load. `senses` comes from a checkpoint."""
@@ -129,6 +129,14 @@ class Agent(LightningModule):
                 for name, mean in means.items():
                     history[name].append(mean)
 
+        self._skips = (
+            self._skips + 1 if any(history["skipped/actor"] + history["skipped/critic"]) else 0
+        )
+        if self._skips >= MAX_SKIPS:
+            raise UserError(
+                f"gradients were not finite in {MAX_SKIPS} iterations in a row, and no such update "
+                "was applied; resume with a lower model.actor_lr and model.critic_lr"
+            )
         self.iteration += 1
         self.report(
             {name: fmean(means) for name, means in history.items()}
@@ -192,7 +200,7 @@ class Agent(LightningModule):
         return super().load_state_dict(state_dict, strict=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(iteration=self.iteration, senses=self.senses, skips=dict(self._skips))
+        checkpoint.update(iteration=self.iteration, senses=self.senses, skips=self._skips)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.iteration, self._skips = checkpoint["iteration"], checkpoint["skips"]
@@ -214,12 +222,6 @@ class Agent(LightningModule):
         if finite:
             optimizer.step()
         optimizer.zero_grad()
-        self._skips[role] = 0 if finite else self._skips[role] + 1
-        if self._skips[role] >= MAX_SKIPS:
-            raise UserError(
-                f"the {role}'s gradient was not finite {MAX_SKIPS} times in a row; no such update "
-                f"was applied or saved; resume with a lower model.{role}_lr"
-            )
         return {
             f"lr/{role}": group["lr"],
             f"grad_norm/{role}": float(norm),

@@ -1,6 +1,7 @@
 """A run's folder: who may write to it, and its record of settings and versions."""
 
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rwm_lit.checkpoint import LAST, Header
+from rwm_lit.checkpoint import BEST, LAST, Header
 from rwm_lit.errors import UserError
 
 CONFIG, VERSIONS, LOCK = "config.yaml", "versions.txt", "run.lock"
@@ -27,12 +28,12 @@ def starting_point(folder: Path, ckpt_path: str | None) -> Header | None:
     if ckpt_path == "last" and holds_run and not _passed_first_checkpoint(folder):
         return None
     if any(path.name != LOCK for path in folder.glob("*")):
-        advice = (
-            "continue it with --ckpt_path last, or " if holds_run and ckpt_path != "last" else ""
-        )
-        raise UserError(
-            f"the run folder {folder} is already in use: {advice}choose another --run_dir"
-        )
+        advice = "choose another --run_dir"
+        if holds_run and ckpt_path is None:
+            advice = f"continue it with --ckpt_path last, or {advice}"
+        elif holds_run and ckpt_path == "last":
+            advice = f"it has lost its {LAST}, so pass its {BEST} as --ckpt_path and {advice}"
+        raise UserError(f"the run folder {folder} is already in use: {advice}")
     return given
 
 
@@ -57,6 +58,13 @@ def record(folder: Path, config: str) -> None:
     versions = "\n".join([f"# Python {platform.python_version()}", *packages, ""])
     (folder / CONFIG).write_text(config, encoding="utf-8")
     (folder / VERSIONS).write_text(versions, encoding="utf-8")
+
+
+def keep_config(folder: Path, iteration: int) -> None:
+    """Set aside the config that the run has had so far."""
+    kept = folder / f"config-until-{iteration}.yaml"
+    if (folder / CONFIG).exists() and not kept.exists():
+        shutil.copyfile(folder / CONFIG, kept)
 
 
 def _passed_first_checkpoint(folder: Path) -> bool:

@@ -42,6 +42,8 @@ def no_weights(monkeypatch):
         ("--trainer.max_epochs=0", "trainer.max_epochs is 0"),
         ("--trainer.max_steps=5", "use trainer.max_epochs"),
         ("--trainer.precision=bf16-true", "use model.backbone.precision"),
+        ("--data.env.boxes=2", "boxes does not apply to frozenlake"),
+        ("--trainer.devices=abc", "trainer: "),
         ("--trainer.devices=2", "one device"),
         ("--trainer.accelerator=abacus", "abacus"),
         ("--model.trace=react", "scr.enabled needs beliefs"),
@@ -69,6 +71,7 @@ def test_a_bad_argument(tmp_path, argument, cause):
         (b"model:\n\tactor_lr: 1\n", "line 2: not valid YAML"),
         (b"model:\n  actor_lr:1\n", "line 2: expected `name: value`"),
         (b"model:\n  actor_lr:\n", "model.actor_lr"),
+        (b"scr:\n  alpha: off\n", "scr.alpha is False; it must be a number$"),
         (b"# caf\xe9\n", "not text in UTF-8"),
     ],
 )
@@ -139,13 +142,22 @@ def test_the_papers_model_has_the_size_on_record():
     assert [size_of(Qwen(config, None, 504, 6))] == list(PAPER_MODEL_SIZE.values())
 
 
-def test_a_model_folder_without_weights_or_of_another_family(folders, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("model.safetensors", None, "safetensors"),
+        ("model.safetensors", "cut short", "cannot load model"),
+        ("chat_template.json", None, "no chat template"),
+        ("config.json", '{"model_type": "gpt2"}', "is a gpt2"),
+    ],
+)
+def test_a_broken_model_folder(folders, tmp_path, file, content, cause):
     folder = shutil.copytree(folders["qwen"], tmp_path / "model")
-    (folder / "model.safetensors").unlink()
-    with pytest.raises(UserError, match="safetensors"):
-        fit(tmp_path / "run", *BRIEF, f"--model.backbone.name={folder}")
-    (folder / "config.json").write_text('{"model_type": "gpt2"}')
-    with pytest.raises(UserError, match="is a gpt2"):
+    if content is None:
+        (folder / file).unlink()
+    else:
+        (folder / file).write_text(content)
+    with pytest.raises(UserError, match=cause):
         fit(tmp_path / "run", *BRIEF, f"--model.backbone.name={folder}")
 
 
@@ -177,7 +189,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, arguments):
 def test_a_run_that_lost_its_last_checkpoint_does_not_start_over(smoke_run, tmp_path):
     folder = shutil.copytree(smoke_run.folder, tmp_path / "run")
     (folder / "last.ckpt").unlink()
-    with pytest.raises(UserError, match="already in use"):
+    with pytest.raises(UserError, match="has lost its last"):
         fit(folder, "--config=conf/smoke.yaml", "--ckpt_path=last")
 
 

@@ -17,6 +17,7 @@ from lightning import Callback
 from torch.testing import assert_close
 
 from rwm_lit.callbacks import saturation
+from rwm_lit.cli import FitCLI
 from rwm_lit.episode import Reply, Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.rollout import play
@@ -85,7 +86,9 @@ def test_the_folder_records_a_config_that_resumes_it(smoke_run):
     assert f"torch=={torch.__version__}".split("+")[0] in (folder / "versions.txt").read_text()
     assert yaml.safe_load((folder / "config.yaml").read_text())["model"]["actor_lr"] == 1e-6
     before = snapshot(folder)
-    fit(folder, f"--config={folder / 'config.yaml'}", "--ckpt_path=last")
+    again = FitCLI([f"--config={folder / 'config.yaml'}", "--ckpt_path=last"])
+    again.fit()
+    assert again.start.iteration == 2
     assert snapshot(folder) == before
     assert load(folder / "last.ckpt")["format_version"] == 1
 
@@ -144,11 +147,15 @@ def test_a_crashed_run_resumes_to_the_same_weights_and_one_curve(tmp_path, every
     ]
 
 
-def test_a_new_learning_rate_takes_effect_on_resume(tmp_path):
+def test_a_new_learning_rate_takes_effect_on_resume_and_is_recorded(tmp_path, caplog):
+    caplog.set_level("INFO", "rwm_lit")
     fit(tmp_path, *BRIEF, "--trainer.max_epochs=1")
     fit(tmp_path, *BRIEF, "--ckpt_path=last", "--model.actor_lr=3e-4")
     assert curve(tmp_path, "lr/actor") == pytest.approx({1: 1e-6, 2: 3e-4})
     assert load(tmp_path / "last.ckpt")["optimizer_states"][0]["param_groups"][0]["lr"] == 3e-4
+    assert "model.actor_lr from 1e-06 to 0.0003" in caplog.text
+    recorded = [yaml.safe_load(p.read_text()) for p in sorted(tmp_path.glob("config*.yaml"))]
+    assert [config["model"]["actor_lr"] for config in recorded] == [1e-6, 3e-4]
 
 
 def test_learning_rates_fall_in_a_line(tmp_path):
@@ -189,13 +196,13 @@ def poison(from_iteration, until=math.inf):
 
 
 def test_a_non_finite_update_is_skipped(tmp_path):
-    fit(tmp_path, *BRIEF, "--model.ppo.mini_batch=8", callbacks=[poison(0, until=1)])
+    fit(tmp_path, *BRIEF, "--model.ppo.mini_batch=2", callbacks=[poison(0, until=1)])
     assert curve(tmp_path, "skipped/actor") == {1: 1, 2: 0}
     assert all(w.isfinite().all() for w in load(tmp_path / "last.ckpt")["state_dict"].values())
 
 
 def test_repeated_non_finite_updates_stop_the_run_with_a_good_checkpoint(tmp_path):
-    with pytest.raises(UserError, match="not finite 3 times"):
+    with pytest.raises(UserError, match="not finite in 3 iterations"):
         fit(
             tmp_path,
             *BRIEF,
@@ -270,6 +277,20 @@ def test_the_saturation_warning_names_alpha_once(smoke_run, tmp_path, monkeypatc
     assert caplog.text.count("scr.alpha") == 1
 
 
+def test_a_branch_has_its_own_first_validation_and_best_checkpoint(smoke_run, tmp_path):
+    start = f"--ckpt_path={smoke_run.folder / 'last.ckpt'}"
+    fit(tmp_path, "--config=conf/smoke.yaml", start, "--trainer.max_epochs=3")
+    assert list(curve(tmp_path, "val/success")) == [2, 3]
+    assert load(tmp_path / "best.ckpt")["iteration"] >= 2
+
+
+def test_the_quickstart_is_the_full_method_with_the_tiny_overlay(tmp_path):
+    quickstart = FitCLI(["--config=conf/quickstart.yaml", f"--run_dir={tmp_path}"]).config
+    overlaid = cli(tmp_path, "--config=conf/model/tiny.yaml").config
+    for section in "model", "warm_start", "scr", "judge":
+        assert quickstart[section] == overlaid[section]
+
+
 def test_the_command_reports_progress_and_on_sigterm_saves_and_does_not_claim_success(tmp_path):
     command = [sys.executable, "-u", "-m", "rwm_lit.fit", "--config=conf/full.yaml", *BRIEF]
     command += ["--trainer.max_epochs=9999", "--checkpoint_every=9999"]
@@ -283,6 +304,7 @@ def test_the_command_reports_progress_and_on_sigterm_saves_and_does_not_claim_su
     assert "val/success" in line
     assert "left" in line
     folder = tmp_path / "checkpoints/full-smoke-seed0"
+    assert yaml.safe_load((folder / "config.yaml").read_text())["run_dir"] == str(folder)
     assert load(folder / "last.ckpt")["iteration"] == max(curve(folder, "train/success"))
 
 

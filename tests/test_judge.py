@@ -55,6 +55,18 @@ def truth_of(task, level):
         ('{"box": {"vertical": "above", "horizontal": "same"}}', "box above same"),
         ("The player will be on the target.", "target same same"),
         ("The box stays the same.", ""),
+        (
+            "Box:\n- Row: above\n- Column: left\nTarget:\n- Row: below",
+            "box above left; target below same",
+        ),
+        ("There is a box. It is above the player.", "box above same"),
+        ("The box is above me. The box is also to my left.", "box above left"),
+        ("The green character is standing right below the box.", "box above same"),
+        ("The box is to my left, the red square is above me.", "box same left; target above same"),
+        ("The box is right next to the player, on the left.", "box same left"),
+        ("I am left of the box, which is left of the target.", "box same right"),
+        ("The box will move one step to the right of the player.", "box same right"),
+        ("The box is in the bottom right corner, to the left of the player.", "box same left"),
     ],
 )
 def test_free_phrasing_in_sokoban(text, expected):
@@ -96,8 +108,10 @@ def test_true_descriptions_are_judged_exactly_right(task):
         ("The goal is below right. The goal is above left.", 0.0),
         (
             ", ".join(f"{kind} {r} {c}" for kind in ("goal", "hole") for r, c in EVERY_PLACE),
-            0.3 * 4 / 11,
+            0.0,
         ),
+        ("goal below right" + "".join(f", hole {r} {c}" for r, c in EVERY_PLACE), 0.7),
+        ("goal below right, hole same right, hole below same, hole above left", 0.7 + 0.3 * 4 / 5),
     ],
 )
 def test_scores_on_the_lake(text, score):

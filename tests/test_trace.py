@@ -25,8 +25,9 @@ def test_a_well_formed_reply():
     assert read(" \n" + reply("Left").replace("><", ">\n  <") + "\n") == expected
 
 
-def test_the_retrospection_may_be_absent_on_the_first_turn_only():
-    text = reply().replace(RETROSPECTION, "")
+@pytest.mark.parametrize("instead", ["", "<retrospection> </retrospection>"])
+def test_the_retrospection_may_be_absent_on_the_first_turn_only(instead):
+    text = reply().replace(RETROSPECTION, instead)
     assert read(text, first_turn=True).well_formed
     assert not read(text).well_formed
 

@@ -12,6 +12,7 @@ from rwm_lit.callbacks.actions import is_valid
 from rwm_lit.callbacks.base import agent_of, data_of, is_due, tensorboard_of
 from rwm_lit.callbacks.episodes import episode_metrics
 from rwm_lit.callbacks.samples import write_samples
+from rwm_lit.checkpoint import LAST
 from rwm_lit.rewards.judge import judge_turn, summarize
 
 SAMPLES = 4
@@ -28,7 +29,8 @@ class Validation(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = data_of(trainer)
         self._yardsticks = data.task.yardstick_scores(data.val_levels)
-        if not self.history:
+        if not (Path(trainer.default_root_dir) / LAST).exists():  # a new run, or a branch
+            self.history = []
             self._validate(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.board import (
@@ -37,10 +37,6 @@ class Kind:
 
 class Task(ABC):
     action_names: Sequence[str] = ACTION_NAMES
-    yardsticks: ClassVar[Mapping[str, Policy]] = {
-        "solver_ceiling": solver_policy,
-        "random_floor": random_policy,
-    }
     instruction: str
     kinds: tuple[Kind, ...]
     alpha: float
@@ -48,6 +44,10 @@ class Task(ABC):
 
     def __init__(self, config: EnvConfig, size: int) -> None:
         self.config, self.size, self.max_turns = config, config.size or size, config.max_turns
+        self.yardsticks: dict[str, Policy] = {
+            "solver_ceiling": solver_policy,
+            "random_floor": random_policy,
+        }
 
     @abstractmethod
     def make_env(self, split: Split) -> GridEnv[Any]: ...

@@ -1,10 +1,9 @@
 """The built-in tasks."""
 
 from collections.abc import Collection, Mapping
-from typing import ClassVar
 
 from rwm_lit.config import EnvConfig
-from rwm_lit.envs.board import Cell, Policy
+from rwm_lit.envs.board import Cell
 from rwm_lit.envs.frozenlake import FrozenLakeEnv, Lake, blind_policy
 from rwm_lit.envs.grid import Split
 from rwm_lit.envs.sokoban import Room, SokobanEnv
@@ -14,13 +13,15 @@ from rwm_lit.envs.task import Kind, Task
 class FrozenLake(Task):
     alpha, turn_gamma = 0.05, 1.0
     kinds = (
-        Kind("goal", ("goals", "flag", "target"), weight=0.7, count=1),
-        Kind("hole", ("holes",), weight=0.3, count=None),
+        Kind("goal", ("goals", "flag", "target", "g"), weight=0.7, count=1),
+        Kind("hole", ("holes", "blue square", "blue squares"), weight=0.3, count=None),
     )
-    yardsticks: ClassVar[Mapping[str, Policy]] = {**Task.yardsticks, "blind_floor": blind_policy}
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=4)
+        self.yardsticks["blind_floor"] = blind_policy
+        if config.slippery:  # where a shortest solution is not the best that can be done
+            del self.yardsticks["solver_ceiling"]
         self.instruction = (
             "You are the grey figure on a frozen lake. Reach the goal, a red flag marked G. "
             "Dark blue squares are holes, which end the game. S marks your start."
@@ -56,7 +57,9 @@ class Sokoban(Task):
         super().__init__(config, size=8 if config.name == "sokoban_hard" else 6)
         self.kinds = (
             Kind("box", ("boxes", "crate", "crates"), weight=0.5, count=config.boxes),
-            Kind("target", ("targets", "goal", "goals"), weight=0.5, count=config.boxes),
+            Kind(
+                "target", ("targets", "goal", "goals", "red square"), weight=0.5, count=config.boxes
+            ),
         )
 
     def make_env(self, split: Split) -> SokobanEnv:

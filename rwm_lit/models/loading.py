@@ -7,6 +7,7 @@ from typing import Any
 import peft
 import torch
 from peft.tuners.lora import LoraLayer
+from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -37,6 +38,8 @@ def open_family(backbone: BackboneConfig, cells: int, senses: Senses | None) -> 
         raise UserError(
             f"model {backbone.name!r} is a {config.model_type}; use a Qwen2.5-VL or a SmolVLM"
         )
+    if not processor.chat_template:
+        raise UserError(f"model {backbone.name!r} has no chat template")
     return family(config, processor, backbone.image_size, cells)
 
 
@@ -108,7 +111,7 @@ def _load_model(backbone: BackboneConfig, family: Family, dtype: torch.dtype) ->
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
             _source(backbone), output_loading_info=True, **settings
         )
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
         raise _unreadable(backbone, error) from error
     model, report = loaded
     if report["missing_keys"]:

@@ -21,6 +21,7 @@ DIRECTIONS = {
 }
 ROWS, COLUMNS = ("above", "below", "same_row"), ("left", "right", "same_column")
 OPPOSITES = {"above": "below", "below": "above", "left": "right", "right": "left", "same": "same"}
+PLAYER_WORDS = "player|agent|figure|character|avatar|robot|i|me|we|us|you"
 MOVING = "moves?|moved|moving|go|goes|going|walks?|walking|push(?:es|ed|ing)?|stepping|try"
 
 
@@ -36,7 +37,18 @@ def read_claims(text: str, kinds: Sequence[Kind]) -> dict[str, set[Place]]:
                         claims[subject].add(place)
                     elif subject == PLAYER and anchor in names:
                         claims[anchor].add(Place(OPPOSITES[place.row], OPPOSITES[place.column]))
+    for kind in kinds:
+        if kind.count == 1 and len(claims.get(kind.name, ())) == 2:
+            claims[kind.name] = _joined(*claims[kind.name])
     return dict(claims)
+
+
+def _joined(a: Place, b: Place) -> set[Place]:
+    """A row in one sentence and a column in another make one place."""
+    for first, second in (a, b), (b, a):
+        if first.column == second.row == "same" and "same" not in (first.row, second.column):
+            return {Place(first.row, second.column)}
+    return {a, b}
 
 
 @dataclass
@@ -61,21 +73,24 @@ class _Clause:
 
 def _clauses(meanings: Iterator[str], names: set[str]) -> Iterator[_Clause]:
     clause, previous, negated = _Clause(), "stop", False
+    noun, subjects = PLAYER, set[str]()  # the latest, for "which" and for "it" or "another"
     for meaning in meanings:
         negated = meaning == "no" or (negated and meaning not in ("stop", "pause"))
         if negated or meaning == "filler":
             continue
+        subjects = clause.subjects or subjects
         if meaning == "stop" or (meaning == "pause" and clause.inverted):
             yield clause.tie_to(clause.anchor)
             clause = _Clause()
-        elif meaning == "another":
+        elif meaning in ("another", "which"):
             yield clause.tie_to(clause.anchor)
-            clause = _Clause(clause.subjects)
+            clause = _Clause({noun} if meaning == "which" else subjects)
         elif meaning in DIRECTIONS:
             clause.loose.append(meaning)
         elif meaning == "together":
             clause.loose += ["same_row", "same_column"]
         elif meaning in (*names, PLAYER, SCENERY):
+            noun = meaning
             # Without a linking word, "box above left target below" is a list and not a relation.
             adjacent = previous in DIRECTIONS and PLAYER in (meaning, *clause.subjects)
             if clause.loose and (adjacent or previous in ("link", "together")) and clause.subjects:
@@ -122,22 +137,27 @@ def _lexicon(kinds: tuple[Kind, ...]) -> re.Pattern[str]:
     phrases = {
         "filler": (
             rf"(?:{MOVING})(?: (?:the|a|one|step|it|to|{anything})){{0,4}} (?:up|down|left|right)"
-            r"|(?<=is |be )right(?= (?:above|below|under|beneath|next))"
+            "(?! of )"
+            "|(?<!above )(?<!below )(?<!same )(?<!the )(?<!my )(?<!your )"
+            "right(?= (?:above|below|under|beneath|next))"
+            "|(?:top|bottom|upper|lower) (?:left|right) corner"
+            f"|(?:next|adjacent|close) to (?:the )?(?:{PLAYER_WORDS})"
         ),
         "together": (
             "same (?:place|position|cell|spot|tile|square)"
-            "|(?:on top of|on|onto|at|in|into|reach|reaches|reached)"
+            "|(?:on top of|on|onto|at|in|into|(?<!to )reach|reaches|reached)"
             rf"(?= (?:the |a )?(?:{anything})\b)"
         ),
         **DIRECTIONS,
         **objects,
-        PLAYER: "player|agent|figure|i|me|you",
+        PLAYER: PLAYER_WORDS,
         SCENERY: "blocked|walls?|edges?|obstacles?|start",
-        "another": "another",
+        "another": "another|(?<=[.;] )it",
+        "which": "which",
         "link": "the|a|of|as|than|from",
         "no": "no|not|never|nothing|neither",
-        "pause": ",|and|but|while|with|so",
-        "stop": r"[.;!?\n]",
+        "pause": r"[,\n]|and|but|while|with|so",
+        "stop": "[.;!?]",
     }
     groups = "|".join(f"(?P<{meaning}>{phrase})" for meaning, phrase in phrases.items())
     return re.compile(f"(?<![^ ])(?:{groups})(?![^ ])")

@@ -45,6 +45,7 @@ def summarize(verdicts: Sequence[tuple[Verdict, Verdict]]) -> dict[str, float]:
 def _f1(claimed: Set[Place], true: Set[Place], kind: Kind) -> float:
     if claimed == true:
         return 1.0
-    if kind.count is not None and len(claimed) > kind.count:
-        return 0.0  # more places than objects: a hedge or a contradiction
-    return 2 * len(claimed & true) / (len(claimed) + len(true))
+    right = len(claimed & true)
+    # Plain F1 would pay for a hedge or a contradiction.
+    hedged = len(claimed) > kind.count if kind.count else len(claimed) >= 2 * right
+    return 0.0 if hedged else 2 * right / (len(claimed) + len(true))

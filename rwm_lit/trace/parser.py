@@ -9,10 +9,13 @@ from rwm_lit.episode import Trace
 from rwm_lit.trace.formats import Format
 
 TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
+EMPTY_RETROSPECTION = re.compile(r"<retrospection>\s*</retrospection>")
 
 
 def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool) -> Trace:
     """Read what can be read. If a field comes twice, the later one counts."""
+    if first_turn:  # when there is nothing to look back on
+        text = EMPTY_RETROSPECTION.sub("", text)
     pieces = TAG.split(text)  # text, tag, text, ..., text
     tags, contents = pieces[1::2], pieces[2:-1:2]
     fields = {
