@@ -165,11 +165,11 @@ class FitCLI(LightningCLI):
             raise UserError(
                 f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
             )
-        _ = self.datamodule.val_levels
+        _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
         self.model.prepare(self.datamodule.task, device, self.start.senses if self.start else None)
 
     def fit(self) -> None:
-        if self.start and 0 <= (self.trainer.max_epochs or 0) <= self.start.iteration:
+        if self.start and self.start.iteration >= self.config.trainer.max_epochs:
             log.info(
                 "%s has finished %d iterations; raise --trainer.max_epochs for more",
                 self.start.path,
@@ -202,10 +202,6 @@ def _dense_rewards(scr: bool, judge: bool) -> list[str]:
 
 def _listed(option: Any) -> list[Any]:
     """A Trainer option that may hold nothing, a switch, one object or several."""
-    return (
-        []
-        if option is None or isinstance(option, bool)
-        else option
-        if isinstance(option, list)
-        else [option]
-    )
+    if option is None or isinstance(option, bool):
+        return []
+    return option if isinstance(option, list) else [option]

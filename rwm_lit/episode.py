@@ -32,7 +32,7 @@ class Truth:
     state: Hashable
     places: Mapping[str, frozenset[Place]]  # by kind of object
     facts: tuple[str, ...]  # what is where, never what to do
-    moves_left: int | None  # None: lost, or past the solver's budget
+    moves_left: int | None  # None: lost, or beyond the solver's reach
 
     @property
     def description(self) -> str:

@@ -82,6 +82,8 @@ class Agent(LightningModule):
         self._compute_dtype = compute_dtype(self.backbone, device)
         if known_size := PAPER_MODEL_SIZE.get(self.backbone.name):
             check_fits(self.backbone, known_size, self._compute_dtype, device)
+        gamma = self.advantages.turn_gamma
+        self._turn_gamma = task.turn_gamma if gamma is None else gamma
         prompts = Prompts(task, self.form, self.repeat_format)
         texts, frames = specimens(prompts)
         self.senses = (senses or senses_for(texts, frames)) if self.backbone.name == TINY else None
@@ -116,10 +118,12 @@ class Agent(LightningModule):
 
     def training_step(self, rollout: Rollout) -> None:
         batcher = Batcher.of(self.actor, self.backbone.token_budget, rollout)
-        temperature, gamma = self.sampling.temperature, self.advantages.turn_gamma
-        estimates = estimate(rollout, batcher, self.critic, self.reference, temperature)
-        gamma = self.rules.prompts.task.turn_gamma if gamma is None else gamma
-        targets = targets_of(rollout, estimates, self.dense_rewards, self.advantages, gamma)
+        estimates = estimate(
+            rollout, batcher, self.critic, self.reference, self.sampling.temperature
+        )
+        targets = targets_of(
+            rollout, estimates, self.dense_rewards, self.advantages, self._turn_gamma
+        )
 
         history: defaultdict[str, list[float]] = defaultdict(list)
         for members in self._mini_batches(len(rollout.episodes)):
@@ -129,24 +133,13 @@ class Agent(LightningModule):
                 for name, mean in means.items():
                     history[name].append(mean)
 
-        self._skips = (
-            self._skips + 1 if any(history["skipped/actor"] + history["skipped/critic"]) else 0
-        )
-        if self._skips >= MAX_SKIPS:
-            raise UserError(
-                f"gradients were not finite in {MAX_SKIPS} iterations in a row, and no such update "
-                "was applied; resume with a lower model.actor_lr and model.critic_lr"
-            )
+        self._count_skips(any(history["skipped/actor"] + history["skipped/critic"]))
         self.iteration += 1
-        self.report(
-            {name: fmean(means) for name, means in history.items()}
-            | {
-                # Only the first mini-batch still has the weights that sampled.
-                "policy/sampler_gap": history["policy/log_prob_shift"][0],
-                "policy/kl": estimates.kl.mean().item(),
-                "critic/explained_variance": explained_variance(targets).item(),
-            }
-        )
+        metrics = {name: fmean(means) for name, means in history.items()}
+        metrics["policy/sampler_gap"] = history["policy/log_prob_shift"][0]  # before any step
+        metrics["policy/kl"] = estimates.kl.mean().item()
+        metrics["critic/explained_variance"] = explained_variance(targets).item()
+        self.report(metrics)
 
     def actor_terms(self, batch: Batch, targets: Targets) -> Terms:
         log_probs, entropy = self.actor(batch, self.sampling.temperature)
@@ -227,6 +220,14 @@ class Agent(LightningModule):
             f"grad_norm/{role}": float(norm),
             f"skipped/{role}": not finite,
         }
+
+    def _count_skips(self, skipped: bool) -> None:
+        self._skips = self._skips + 1 if skipped else 0
+        if self._skips >= MAX_SKIPS:
+            raise UserError(
+                f"gradients were not finite in {MAX_SKIPS} iterations in a row, and no such update "
+                "was applied; resume with a lower model.actor_lr and model.critic_lr"
+            )
 
     def _supplied_weights(self) -> set[str]:
         if self.backbone.name == TINY:

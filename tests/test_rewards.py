@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from helpers import make_agent, reply, scripted_rollout, stock_model
@@ -23,12 +21,10 @@ def rewards(rollout, name):
     return [turn.rewards[name] for turn in rollout.turns()]
 
 
-def trainer_for(agent):
-    agent.reported = {}
-    agent.report = agent.reported.update
-    return SimpleNamespace(
-        lightning_module=agent, datamodule=SimpleNamespace(task=agent.rules.prompts.task)
-    )
+def reported(callback, agent, rollout):
+    agent.report = (metrics := {}).update
+    callback.after_update(agent, rollout)
+    return metrics
 
 
 def test_extrinsic_rewards():
@@ -101,9 +97,9 @@ def test_unscored_turns_are_counted_apart_from_zeros():
     callback.reward(agent, rollout)
     why = [Unscored.NO_ACTION, Unscored.NO_BELIEF, Unscored.NO_BELIEF, Unscored.LAST_TURN]
     assert [turn.attribution for turn in rollout.turns()] == why
-    callback.on_train_batch_end(trainer_for(agent), agent, None, rollout, 0)
-    assert agent.reported["scr/unscored_no_belief"] == 0.5
-    assert "scr/mean" not in agent.reported
+    metrics = reported(callback, agent, rollout)
+    assert metrics["scr/unscored_no_belief"] == 0.5
+    assert "scr/mean" not in metrics
 
 
 @pytest.mark.parametrize(
@@ -158,20 +154,19 @@ def test_the_judge_checks_belief_before_and_prediction_after_and_pays_only_good_
         "so " + reply("Right", far, reached),
     ]
     rollout = scripted_rollout(agent, *[(level, [text]) for text in texts])
-    trainer = trainer_for(agent)
-    callback.on_train_batch_start(trainer, agent, rollout, 0)
-    callback.on_train_batch_end(trainer, agent, None, rollout, 0)
+    callback.before_update(agent, rollout)
+    metrics = reported(callback, agent, rollout)
     assert rewards(rollout, "judge") == pytest.approx([1, 0.5, 0])
-    assert agent.reported["judge/parse_rate"] == pytest.approx(5 / 6)
+    assert metrics["judge/parse_rate"] == pytest.approx(5 / 6)
 
 
 def test_action_and_episode_metrics():
     agent = make_agent()
     wasteful, away = ["no", reply("Up"), reply("Right"), reply("Right")], [reply("Down")]
     rollout = scripted_rollout(agent, (NEAR, wasteful), (NEAR, away))
-    ActionMetrics().on_train_batch_end(trainer_for(agent), agent, None, rollout, 0)
+    metrics = reported(ActionMetrics(), agent, rollout)
     expected = {"action/valid": 4 / 5, "action/effective": 3 / 5, "action/progress": 2 / 5}
-    assert agent.reported == pytest.approx(expected)
+    assert metrics == pytest.approx(expected)
     metrics = episode_metrics(rollout.episodes)
     assert (metrics["success"], metrics["extra_turns"], metrics["format_rate"]) == (0.5, 2, 0.8)
 

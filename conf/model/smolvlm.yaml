@@ -24,9 +24,11 @@ model:
     kl_weight: 0.05
   ppo:
     mini_batch: 8
+    value_scale: 1
 warm_start:
   steps: 200
   episodes: 4
   lr: 1.0e-3
   optimizer: adamw
   single_turn_share: 0.6
+  probe_weight: 0

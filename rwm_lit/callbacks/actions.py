@@ -1,13 +1,11 @@
 """What the agent's actions achieve."""
 
-from typing import Any
-
 import torch
-from lightning import Callback, LightningModule, Trainer
 from torchmetrics import MeanMetric
 
-from rwm_lit.callbacks.base import agent_of
+from rwm_lit.callbacks.base import RolloutCallback
 from rwm_lit.episode import Rollout, Turn
+from rwm_lit.module import Agent
 
 
 def is_valid(turn: Turn) -> bool:
@@ -30,19 +28,12 @@ TESTS = {
 }
 
 
-class ActionMetrics(Callback):
+class ActionMetrics(RolloutCallback):
     def __init__(self) -> None:
         self._shares = {name: MeanMetric() for name in TESTS}
 
-    def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Rollout,
-        batch_idx: int,
-    ) -> None:
+    def after_update(self, agent: Agent, rollout: Rollout) -> None:
         for name, share in self._shares.items():
             share.reset()
-            share.update(torch.tensor([float(TESTS[name](turn)) for turn in batch.turns()]))
-        agent_of(trainer).report({name: s.compute().item() for name, s in self._shares.items()})
+            share.update(torch.tensor([float(TESTS[name](turn)) for turn in rollout.turns()]))
+        agent.report({name: s.compute().item() for name, s in self._shares.items()})

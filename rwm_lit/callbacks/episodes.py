@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
-from rwm_lit.callbacks.base import agent_of, tensorboard_of
+from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
 from rwm_lit.episode import Episode, Rollout
+from rwm_lit.module import Agent
 
 PANELS = {
     "Watch": {
@@ -39,31 +39,24 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     return metrics | ({"extra_turns": fmean(extra)} if extra else {})
 
 
-class EpisodeMetrics(Callback):
+class EpisodeMetrics(RolloutCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         tensorboard_of(trainer).add_custom_scalars(PANELS)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._start = time.perf_counter()
 
-    def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Rollout,
-        batch_idx: int,
-    ) -> None:
+    def after_update(self, agent: Agent, rollout: Rollout) -> None:
         rewards = {
-            name: sum(turn.rewards[name] for turn in batch.turns()) / len(batch.episodes)
-            for name in batch.episodes[0].turns[0].rewards
+            name: sum(turn.rewards[name] for turn in rollout.turns()) / len(rollout.episodes)
+            for name in rollout.episodes[0].turns[0].rewards
         }
         groups = {
-            "train": episode_metrics(batch.episodes),
+            "train": episode_metrics(rollout.episodes),
             "reward": rewards | {"total": sum(rewards.values())},
-            "time": batch.stopwatch.seconds | {"iteration": time.perf_counter() - self._start},
+            "time": rollout.stopwatch.seconds | {"iteration": time.perf_counter() - self._start},
         }
-        agent_of(trainer).report(
+        agent.report(
             {
                 f"{group}/{name}": x
                 for group, metrics in groups.items()

@@ -22,17 +22,14 @@ class Progress(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._first, self._started = agent_of(trainer).iteration, time.monotonic()
-        self._total = max(trainer.max_epochs or 0, 0)
+        self._total = trainer.max_epochs or 0
         self._bar = tqdm(
-            desc="PPO", total=self._total or None, initial=self._first, leave=False, disable=None
+            desc="PPO", total=self._total, initial=self._first, leave=False, disable=None
         )
         latest = self._validation.history[-1]
-        if marks := [
-            f"{k.replace('_', ' ')} {x:.3f}"
-            for k, x in latest.items()
-            if k.endswith(("floor", "ceiling"))
-        ]:
-            log.info("on the validation levels: %s", ", ".join(marks))
+        for name, score in latest.items():
+            if name.endswith(("floor", "ceiling")):
+                log.info("%s on the validation levels: %.3f", name.replace("_", " "), score)
         self._announce(latest)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -52,7 +49,7 @@ class Progress(ProgressBar):
     def _announce(self, result: dict[str, float]) -> None:
         iteration = int(result["iteration"])
         line = (
-            f"iteration {iteration}/{self._total or '?'}: val/success {result['success']:.3f}, "
+            f"iteration {iteration}/{self._total}: val/success {result['success']:.3f}, "
             f"beliefs right {result['belief_accuracy']:.2f}, "
             f"{tqdm.format_interval(result['seconds'])} spent"
         )

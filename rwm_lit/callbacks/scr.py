@@ -2,14 +2,12 @@
 
 from itertools import pairwise
 from statistics import fmean
-from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from rwm_lit.algo import scr
-from rwm_lit.callbacks.base import agent_of, tensorboard_of
+from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
 from rwm_lit.config import NonNegative, ScrVariant
 from rwm_lit.episode import Attribution, Rollout, Turn, Unscored
 from rwm_lit.module import Agent
@@ -18,7 +16,7 @@ from rwm_lit.rollout.sampler import draw
 from rwm_lit.seeding import Stream, generator
 
 
-class SelfConsistency(Callback):
+class SelfConsistency(RolloutCallback):
     def __init__(
         self, enabled: bool = True, alpha: NonNegative | None = None, variant: ScrVariant = "margin"
     ) -> None:
@@ -31,12 +29,10 @@ class SelfConsistency(Callback):
         """
         self.enabled, self.alpha, self.variant = enabled, alpha, variant
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Rollout, batch_idx: int
-    ) -> None:
+    def before_update(self, agent: Agent, rollout: Rollout) -> None:
         if self.enabled:
-            with batch.stopwatch("scr"):
-                self.reward(agent_of(trainer), batch)
+            with rollout.stopwatch("scr"):
+                self.reward(agent, rollout)
 
     def reward(self, agent: Agent, rollout: Rollout) -> None:
         """Credit each change of belief to the earlier turn, whose action caused it."""
@@ -70,17 +66,10 @@ class SelfConsistency(Callback):
             turn.attribution = Attribution(vector, value, right, same_beliefs=pair[0] == pair[1])
             turn.rewards["scr"] = alpha * value
 
-    def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Rollout,
-        batch_idx: int,
-    ) -> None:
+    def after_update(self, agent: Agent, rollout: Rollout) -> None:
         if not self.enabled:
             return
-        agent, everything = agent_of(trainer), [turn.attribution for turn in batch.turns()]
+        everything = [turn.attribution for turn in rollout.turns()]
         scored = [a for a in everything if isinstance(a, Attribution)]
         metrics = {
             f"scr/unscored_{why}": everything.count(why) / len(everything) for why in Unscored
@@ -94,7 +83,7 @@ class SelfConsistency(Callback):
             metrics["scr/identical_beliefs"] = fmean(a.same_beliefs for a in scored)
             values = torch.tensor([a.scr for a in scored])
             if values.isfinite().all():
-                tensorboard_of(trainer).add_histogram(
+                tensorboard_of(agent.trainer).add_histogram(
                     "scr/histogram", values, agent.iteration, bins=40
                 )
         agent.report(metrics)

@@ -71,7 +71,8 @@ class Task(ABC):
             for action, name in enumerate(ACTION_NAMES)
             if self._blocks(board, neighbour(board.player, action))
         ]
-        solution = solve(board)
+        # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
+        solution = solve(board, self.config.longest_solution + self.max_turns)
         return Truth(
             state=board,
             places=places,

@@ -32,7 +32,7 @@ class Family(ABC):
 
     def scaled(self, frame: Frame) -> Frame:
         size = self.image_size, self.image_size
-        return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC))
+        return np.array(Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC))
 
     def pixels(self, frames: Sequence[Frame]) -> Tensor:
         """The processor's pixel values, one entry of the first axis for each frame."""
