@@ -1,6 +1,6 @@
 """The online DataModule: each epoch's one batch is a fresh rollout of the present policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ from lightning import LightningDataModule
 
 from rwm_lit.config import EnvConfig, Episodes, Natural
 from rwm_lit.envs.board import Board
+from rwm_lit.envs.grid import Split
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Rollout
 from rwm_lit.module import Agent
@@ -45,30 +46,21 @@ class Rollouts(LightningDataModule):
         return batch  # records stay on the host; micro-batches are built on the device
 
     def training_rollout(self) -> Rollout:
-        agent = self._agent
-        return agent.play(
-            [
-                Game(
-                    agent.rules, generator(self.seed, Stream.TRAINING, agent.iteration, i), "train"
-                )
-                for i in range(self.episodes)
-            ]
-        )
+        return self._agent.play(self._games(Stream.TRAINING, "train", [None] * self.episodes))
 
     def validation_rollouts(self) -> Iterator[Rollout]:
-        """In batches of the training size, so that validation needs no more memory."""
-        agent = self._agent
-        games = [
-            Game(
-                agent.rules,
-                generator(self.seed, Stream.VALIDATION, agent.iteration, i),
-                "val",
-                b.text,
-            )
-            for i, b in enumerate(self.val_levels)
-        ]
+        """In batches of the training size, so that more levels need no larger cache."""
+        games = self._games(Stream.VALIDATION, "val", [board.text for board in self.val_levels])
         for start in range(0, len(games), self.episodes):
-            yield agent.play(games[start : start + self.episodes], validation=True)
+            yield self._agent.play(games[start : start + self.episodes], validation=True)
+
+    def _games(self, stream: Stream, split: Split, levels: Sequence[str | None]) -> list[Game]:
+        """A game on each level. For None, the game draws its own."""
+        agent = self._agent
+        return [
+            Game(agent.rules, generator(self.seed, stream, agent.iteration, i), split, level)
+            for i, level in enumerate(levels)
+        ]
 
     @property
     def _agent(self) -> Agent:
