@@ -21,6 +21,7 @@ from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.progress import Progress
 from rwm_lit.callbacks.saturation import SaturationWarning
 from rwm_lit.callbacks.scr import SelfConsistency
+from rwm_lit.callbacks.stopping import Stopping
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
 from rwm_lit.checkpoint import AtomicCheckpointIO
@@ -120,9 +121,10 @@ class FitCLI(LightningCLI):
         self.changes = self.start.changes(self.settings) if self.start else []
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        built, validation = self.config_init, Validation()
+        built, validation, stopping = self.config_init, Validation(), Stopping()
         options = built.trainer.as_dict()
         callbacks = [
+            stopping,
             WarmStart(built.warm_start),
             built.scr,
             built.judge,
@@ -132,7 +134,7 @@ class FitCLI(LightningCLI):
             validation,
             *([] if options["enable_progress_bar"] is False else [Progress(validation)]),
             *_listed(options["callbacks"]),
-            Checkpoints(built.checkpoint_every, validation, self.settings),
+            Checkpoints(built.checkpoint_every, validation, stopping, self.settings),
         ]
         # Events after the checkpoint belong to iterations that are about to be run again.
         purge_step = self.start.iteration + 1 if self.start else 0

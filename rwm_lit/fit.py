@@ -18,6 +18,7 @@ def main() -> None:
     from lightning.pytorch.utilities.exceptions import SIGTERMException
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from rwm_lit.callbacks.stopping import Stopped
     from rwm_lit.cli import FitCLI
 
     _tidy_terminal()
@@ -27,8 +28,10 @@ def main() -> None:
     except UserError as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
-    except SIGTERMException:  # with which Lightning would exit 0, as if the run had finished
+    except Stopped:
         log.info("stopped; continue with --ckpt_path last")
+        raise
+    except SIGTERMException:  # just before `Stopping` took over; Lightning would exit 0
         sys.exit(128 + signal.SIGTERM)
 
 

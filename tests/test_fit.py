@@ -14,6 +14,7 @@ import torch
 import yaml
 from helpers import BRIEF, ROOT, cli, curve, events, fit, load, reply, snapshot
 from lightning import Callback
+from lightning.pytorch.callbacks import Checkpoint
 from torch.testing import assert_close
 
 from rwm_lit.callbacks import saturation
@@ -306,6 +307,29 @@ def test_the_command_reports_progress_and_on_sigterm_saves_and_does_not_claim_su
     folder = tmp_path / "checkpoints/full-smoke-seed0"
     assert yaml.safe_load((folder / "config.yaml").read_text())["run_dir"] == str(folder)
     assert load(folder / "last.ckpt")["iteration"] == max(curve(folder, "train/success"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize(("after_the_check", "saved"), [(False, 1), (True, 2)])
+def test_a_signal_at_any_moment_saves_every_finished_iteration(
+    tmp_path, number, after_the_check, saved
+):
+    class Signaller(Callback):
+        def on_train_epoch_end(self, trainer, agent):
+            if agent.iteration == 1:
+                signal.raise_signal(number)
+
+    class LateSignaller(Signaller, Checkpoint):  # Lightning calls these last
+        pass
+
+    run = cli(tmp_path, *BRIEF, "--trainer.max_epochs=9")
+    run.trainer.callbacks.append(LateSignaller() if after_the_check else Signaller())
+    handler = signal.getsignal(number)
+    with pytest.raises(SystemExit) as stop:
+        run.fit()
+    assert stop.value.code == 128 + number
+    assert load(tmp_path / "last.ckpt")["iteration"] == saved == run.model.iteration
+    assert signal.getsignal(number) == handler
 
 
 PRESETS = sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("conf/**/*.yaml") if p.stem != "smoke")

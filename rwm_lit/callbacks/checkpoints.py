@@ -7,6 +7,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rwm_lit.callbacks.base import agent_of, is_due, tensorboard_of
+from rwm_lit.callbacks.stopping import Stopped, Stopping
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.checkpoint import BEST, FORMAT_VERSION, LAST
 
@@ -14,16 +15,22 @@ from rwm_lit.checkpoint import BEST, FORMAT_VERSION, LAST
 class Checkpoints(Checkpoint):
     """Unlike `ModelCheckpoint`, it counts PPO iterations and never writes a `last-v1.ckpt`."""
 
-    def __init__(self, every: int, validation: Validation, settings: dict[str, Any]) -> None:
-        self._every, self._validation, self._settings = every, validation, settings
+    def __init__(
+        self, every: int, validation: Validation, stopping: Stopping, settings: dict[str, Any]
+    ) -> None:
+        self._every, self._settings = every, settings
+        self._validation, self._stopping = validation, stopping
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not (Path(trainer.default_root_dir) / LAST).exists():
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if is_due(trainer, self._every) or self._is_best(trainer) or trainer.received_sigterm:
+        signal = self._stopping.signal  # read once: a later one waits for the next iteration
+        if signal or is_due(trainer, self._every) or self._is_best(trainer):
             self._save(trainer)
+        if signal and not is_due(trainer, None):
+            raise Stopped(signal)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

@@ -1,0 +1,36 @@
+"""Stopping between iterations when a signal asks for it."""
+
+import logging
+import signal
+from types import FrameType
+
+from lightning import Callback, LightningModule, Trainer
+
+log = logging.getLogger(__name__)
+
+# SIGUSR1 is how a SLURM job asks for a warning ahead of its time limit. Windows has none.
+SIGNALS = [getattr(signal, n) for n in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, n)]
+
+
+class Stopped(SystemExit):
+    """The run has saved and can be resumed. The status is a shell's for that signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+
+
+class Stopping(Callback):
+    """Replaces Lightning's handlers, which can exit without saving, and then with status 0."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for number in SIGNALS:  # Lightning puts the earlier handlers back when the run ends
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        self.signal = number
+        if number == signal.SIGINT:
+            signal.signal(number, signal.default_int_handler)
+            log.info("stopping after this iteration; press Ctrl-C again to stop without saving")
