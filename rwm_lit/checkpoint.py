@@ -45,13 +45,7 @@ class Header:
     def read(cls, path: Path) -> "Header":
         if not path.is_file():
             raise UserError(f"there is no checkpoint file at {path}")
-        try:
-            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-            version = stored["format_version"]
-        except (OSError, RuntimeError, pickle.UnpicklingError, LookupError, TypeError) as error:
-            raise UserError(f"{path} is not an rwm_lit checkpoint, or it is damaged") from error
-        if version != FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
+        stored = read_checkpoint(path)
         return cls(path, stored["iteration"], stored["senses"], stored["settings"])
 
     def changes(self, settings: Mapping[str, Any]) -> list[str]:
@@ -67,18 +61,39 @@ class Header:
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Writes beside the target and renames. Lightning's own passes through $TMPDIR."""
+    """Lightning's own passes through $TMPDIR, and so is atomic only on one filesystem."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        partial = Path(f"{path}.partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                torch.save(checkpoint, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_file(checkpoint, Path(path))
+
+
+def write_file(contents: dict[str, Any], path: Path) -> None:
+    """Write beside the target and rename, so that a crash cannot leave half a file."""
+    partial = Path(f"{path}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            torch.save(contents, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    return read_file(path, "format_version", FORMAT_VERSION, "checkpoint")
+
+
+def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, Any]:
+    """Tensors are mapped, and read only when used. No code from the file runs."""
+    try:
+        stored: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        version = stored[version_key]
+    except (OSError, RuntimeError, pickle.UnpicklingError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is not an rwm_lit {kind}, or it is damaged") from error
+    if version != known:
+        raise UserError(f"{path} has format {version}, and this release reads {known}")
+    return stored

@@ -125,7 +125,7 @@ class FitCLI(LightningCLI):
         options = built.trainer.as_dict()
         callbacks = [
             stopping,
-            WarmStart(built.warm_start),
+            WarmStart(built.warm_start, built.scr.scorer, self.settings),
             built.scr,
             built.judge,
             ActionMetrics(),
@@ -168,7 +168,10 @@ class FitCLI(LightningCLI):
                 f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
             )
         _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
-        self.model.prepare(self.datamodule.task, device, self.start.senses if self.start else None)
+        senses = self.start.senses if self.start else None
+        self.model.prepare(
+            self.datamodule.task, device, senses, bool(self.config.warm_start.shared)
+        )
 
     def fit(self) -> None:
         if self.start and self.start.iteration >= self.config.trainer.max_epochs:

@@ -31,6 +31,7 @@ TilePixels = Annotated[int, NUMBER, Field(ge=4, le=128)]
 ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
 
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
+ScoreSource = Literal["logits", "generated"]
 ScrVariant = Literal["margin", "log_likelihood", "token_match"]
 
 
@@ -132,6 +133,22 @@ class BackboneConfig:
 
 
 @dataclass(frozen=True)
+class ScorerConfig:
+    """Where SCR's scores come from.
+
+    Args:
+        source: The log-probabilities of the action names, or integers that the model writes.
+        history: What the scorer sees beside the two beliefs: nothing, the episode so far, or that
+            with some turns' reasoning and answer masked.
+        dropout: With `history: dropout`, each turn's chance of being masked.
+    """
+
+    source: ScoreSource = "logits"
+    history: Literal["agnostic", "free", "dropout"] = "agnostic"
+    dropout: Share = 0.2
+
+
+@dataclass(frozen=True)
 class AdvantageConfig:
     """From rewards and values to advantages.
 
@@ -192,6 +209,8 @@ class WarmStartConfig:
         optimizer: Muon suits a model that starts from random weights.
         single_turn_share: This first share of the steps plays one turn an episode.
         probe_weight: For a loss that keeps the true facts readable from the hidden state.
+        shared: A file, for comparing methods. The warm start then covers every trace format and
+            scorer prompt. The first run writes it there, and the others read it.
     """
 
     steps: Natural = 0
@@ -200,3 +219,4 @@ class WarmStartConfig:
     optimizer: Literal["adamw", "muon"] = "adamw"
     single_turn_share: Share = 0.5
     probe_weight: NonNegative = 0.0
+    shared: str | None = None

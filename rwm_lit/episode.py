@@ -75,6 +75,7 @@ class Unscored(StrEnum):
     LAST_TURN = "last_turn"
     NO_ACTION = "no_action"
     NO_BELIEF = "no_belief"
+    NO_SCORES = "no_scores"  # the model wrote no usable vector
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,13 @@ class Agent(LightningModule):
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
         self._skips = 0
 
-    def prepare(self, task: Task, device: torch.device, senses: Senses | None = None) -> None:
+    def prepare(
+        self,
+        task: Task,
+        device: torch.device,
+        senses: Senses | None = None,
+        all_formats: bool = False,
+    ) -> None:
         """Everything that can fail before weights load. `senses` comes from a checkpoint."""
         self._compute_dtype = compute_dtype(self.backbone, device)
         if known_size := PAPER_MODEL_SIZE.get(self.backbone.name):
@@ -85,7 +91,7 @@ class Agent(LightningModule):
         gamma = self.advantages.turn_gamma
         self._turn_gamma = task.turn_gamma if gamma is None else gamma
         prompts = Prompts(task, self.form, self.repeat_format)
-        texts, frames = specimens(prompts)
+        texts, frames = specimens(prompts, FORMATS.values() if all_formats else [self.form])
         self.senses = (senses or senses_for(texts, frames)) if self.backbone.name == TINY else None
         self.family = open_family(self.backbone, task.size, self.senses)
         check_fits(self.backbone, size_of(self.family), self._compute_dtype, device)

@@ -5,6 +5,7 @@ import pytest
 from helpers import make_agent, ragged_rollout, reply, scripted_rollout
 
 from rwm_lit.errors import UserError
+from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Batcher, Row
 
@@ -65,7 +66,7 @@ def test_text_that_spells_control_tokens_stays_text(agent):
         chat.reply,
         chat.opening,
         lambda t: chat.turn(t, None),
-        lambda t: scorer.question((t, t)),
+        lambda t: scorer.questions.row(Transition(t, t), None).ids,
     ):
         assert controls(encode(text)) == controls(encode("plain"))
         assert text in chat.decode(encode(text))

@@ -339,7 +339,8 @@ PRESETS = sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("conf/**/*.yaml") i
 def test_every_preset_trains(tmp_path, preset):
     run = fit(tmp_path, f"--config={preset}", *BRIEF[:-1], "--trainer.max_epochs=1")
     assert curve(tmp_path, "grad_norm/actor")[1] > 0
-    assert ("reward/scr" in events(tmp_path).Tags()["scalars"]) == (preset != "conf/base.yaml")
+    without_scr = preset in ("conf/base.yaml", "conf/ablation/no_scr.yaml") or "method" in preset
+    assert ("reward/scr" in events(tmp_path).Tags()["scalars"]) != without_scr
     assert bool(run.model.backbone.lora_rank) == (
         "lora_rank: null" not in (text := (ROOT / preset).read_text()) and "lora_rank" in text
     )

@@ -11,6 +11,7 @@ from rwm_lit.callbacks.saturation import saturates_while_stalling
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.config import RewardConfig
 from rwm_lit.episode import Unscored
+from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
 
 OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
@@ -77,8 +78,10 @@ def test_scr_lands_on_the_earlier_turn(monkeypatch, env, alpha, weight):
     chances = {("a", "b"): [0.1, 0.1, 0.1, 0.7], ("b", "c"): [0.9, 0.05, 0.03, 0.02]}
     monkeypatch.setattr(
         Scorer,
-        "log_probs",
-        lambda _, __, pairs, ___: torch.tensor([chances[p] for p in pairs]).log(),
+        "scores",
+        lambda _, __, asked, ___: (
+            10 * torch.tensor([chances[t.before, t.after] for t in asked]) - 5
+        ),
     )
     agent = make_agent(env=env)
     level = OPEN if env == "frozenlake" else "@    $."
@@ -107,7 +110,7 @@ def test_unscored_turns_are_counted_apart_from_zeros():
     [("margin", [1, -1]), ("token_match", [1, 0]), ("log_likelihood", [1.386, -8.614])],
 )
 def test_each_variant_with_a_certain_scorer(monkeypatch, variant, values):
-    monkeypatch.setattr(Scorer, "log_probs", lambda *_: torch.tensor([[0.0, -90, -90, -90]] * 2))
+    monkeypatch.setattr(Scorer, "scores", lambda *_: torch.tensor([[5.0, -5, -5, -5]] * 2))
     agent = make_agent()
     rollout = scripted_rollout(agent, (OPEN, [reply("Up"), reply("Left"), reply()]))
     SelfConsistency(alpha=1, variant=variant).reward(agent, rollout)
@@ -123,12 +126,14 @@ def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, mo
     pairs = [("a", "b"), ("a much longer belief", "<|image_pad|><image>"), ("a", "b")]
     expected = torch.zeros(3, 3)
     for i, pair in enumerate(pairs):
-        for j, name in enumerate(scorer.candidates):
-            ids = torch.tensor([scorer.opening + scorer.question(pair) + name])
+        for j, name in enumerate(map(scorer.answer, range(3))):
+            question = agent.rules.chat.question(agent.rules.prompts.scorer(*pair))
+            ids = torch.tensor([scorer.questions.opening + question + name])
             logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
             logits[:, agent.rules.chat.banned_ids] = -torch.inf
             expected[i, j] = logits.log_softmax(-1)[range(len(name)), name].sum()
-    assert_close(scorer.log_probs(agent.actor, pairs, 4096), expected, atol=1e-3, rtol=0)
+    scores = scorer.scores(agent.actor, [Transition(*pair) for pair in pairs], 4096)
+    assert_close(scores, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
 
 
 def test_identical_belief_pairs_are_scored_once():
@@ -137,7 +142,7 @@ def test_identical_belief_pairs_are_scored_once():
     embedding.register_forward_hook(lambda _, inputs, __: computed[-1].append(len(inputs[0])))
     for copies in 1, 50:
         computed.append([])
-        Scorer(agent.rules).log_probs(agent.actor, [("a", "b")] * copies, 4096)
+        Scorer(agent.rules).scores(agent.actor, [Transition("a", "b")] * copies, 4096)
     assert computed[0] == computed[1]
 
 

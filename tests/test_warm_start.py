@@ -3,11 +3,12 @@ from collections import Counter
 import pytest
 from helpers import make_agent, make_games
 
-from rwm_lit.config import WarmStartConfig
+from rwm_lit.config import ScorerConfig, WarmStartConfig
 from rwm_lit.envs.grid import split_of
 from rwm_lit.rewards.judge import judge_turn
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.warm_start.lessons import random_play
+from rwm_lit.warm_start.syllabus import Syllabus
 from rwm_lit.warm_start.training import warm_start
 
 
@@ -47,5 +48,6 @@ def test_the_loss_falls(optimizer):
     config = WarmStartConfig(
         steps=20, episodes=4, lr=5e-3, optimizer=optimizer, single_turn_share=1
     )
-    losses = list(warm_start(agent.actor, agent.rules, config, seed=0, token_budget=4096))
+    syllabus = Syllabus.of_run(agent.rules, ScorerConfig())
+    losses = list(warm_start(agent.actor, syllabus, config, seed=0, token_budget=4096))
     assert losses[-1] < 0.7 * losses[0]

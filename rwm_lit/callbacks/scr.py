@@ -1,24 +1,41 @@
 """The self-consistency reward, as a callback."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rwm_lit.algo import scr
 from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
-from rwm_lit.config import NonNegative, ScrVariant
+from rwm_lit.config import NonNegative, ScorerConfig, ScrVariant
 from rwm_lit.episode import Attribution, Rollout, Turn, Unscored
+from rwm_lit.errors import UserError
 from rwm_lit.module import Agent
-from rwm_lit.rewards.scorer import BeliefPair, Scorer
+from rwm_lit.rewards.questions import Transition
+from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.sampler import draw
 from rwm_lit.seeding import Stream, generator
 
 
+class Case(NamedTuple):
+    """A turn that can be scored."""
+
+    turn: Turn
+    following: Turn
+    transition: Transition
+    uniform: float  # for token match
+
+
 class SelfConsistency(RolloutCallback):
     def __init__(
-        self, enabled: bool = True, alpha: NonNegative | None = None, variant: ScrVariant = "margin"
+        self,
+        enabled: bool = True,
+        alpha: NonNegative | None = None,
+        variant: ScrVariant = "margin",
+        scorer: ScorerConfig = ScorerConfig(),
     ) -> None:
         """Rewards a turn when the change in the agent's beliefs explains its action.
 
@@ -27,7 +44,10 @@ class SelfConsistency(RolloutCallback):
             alpha: The reward's weight. Null is the task's own: 0.1 on Sokoban, else 0.05.
             variant: The formula.
         """
-        self.enabled, self.alpha, self.variant = enabled, alpha, variant
+        if variant == "token_match" and scorer.source == "generated":
+            raise UserError("scr.variant token_match uses no scores; leave scr.scorer.source alone")
+        self.enabled, self.alpha, self.variant, self.scorer = enabled, alpha, variant, scorer
+        self.reads_the_trace = (scorer.source, scorer.history) == ("generated", "free")
 
     def before_update(self, agent: Agent, rollout: Rollout) -> None:
         if self.enabled:
@@ -36,35 +56,27 @@ class SelfConsistency(RolloutCallback):
 
     def reward(self, agent: Agent, rollout: Rollout) -> None:
         """Credit each change of belief to the earlier turn, whose action caused it."""
-        turns: list[Turn] = []
-        pairs: list[BeliefPair] = []
-        uniforms: list[float] = []
-        for index, episode in enumerate(rollout.episodes):
-            rng = generator(agent.seed, Stream.ATTRIBUTION, agent.iteration, index)
-            episode.turns[-1].attribution = Unscored.LAST_TURN
-            for turn, following in pairwise(episode.turns):
-                if turn.trace.action is None:
-                    turn.attribution = Unscored.NO_ACTION
-                elif turn.trace.belief is None or following.trace.belief is None:
-                    turn.attribution = Unscored.NO_BELIEF
-                else:
-                    turns.append(turn)
-                    pairs.append((turn.trace.belief, following.trace.belief))
-                    uniforms.append(rng.random())
         for turn in rollout.turns():
             turn.rewards["scr"] = 0.0
-        if not turns:
+        scorer = Scorer(agent.rules, self.scorer)
+        if not (cases := list(_cases(agent, rollout, scorer))):
             return
-        log_probs = Scorer(agent.rules).log_probs(agent.actor, pairs, agent.backbone.token_budget)
-        scores = scr.scores_from_log_probs(log_probs)
-        executed = torch.tensor([turn.trace.action for turn in turns])
-        values = self._formula(log_probs, scores, executed, uniforms)
+        if self.reads_the_trace:
+            written = [case.following.trace.retrospection for case in cases]
+            scores = torch.stack([scorer.written_scores(text) for text in written])
+        else:
+            transitions = [case.transition for case in cases]
+            scores = scorer.scores(agent.actor, transitions, agent.backbone.token_budget)
+        executed = torch.tensor([case.turn.trace.action for case in cases])
+        values = self._formula(scores, executed, [case.uniform for case in cases])
         alpha = agent.rules.prompts.task.alpha if self.alpha is None else self.alpha
-        correct = scr.margin(scores, executed) > 0
-        results = zip(scores.tolist(), values.tolist(), correct.tolist(), strict=True)
-        for turn, pair, (vector, value, right) in zip(turns, pairs, results, strict=True):
-            turn.attribution = Attribution(vector, value, right, same_beliefs=pair[0] == pair[1])
-            turn.rewards["scr"] = alpha * value
+        correct, usable = scr.margin(scores, executed) > 0, scores.isfinite().all(-1)
+        for i, (turn, _, transition, _) in enumerate(cases):
+            turn.attribution = Unscored.NO_SCORES
+            if usable[i]:
+                value, same = float(values[i]), transition.before == transition.after
+                turn.attribution = Attribution(scores[i].tolist(), value, bool(correct[i]), same)
+                turn.rewards["scr"] = alpha * value
 
     def after_update(self, agent: Agent, rollout: Rollout) -> None:
         if not self.enabled:
@@ -82,18 +94,29 @@ class SelfConsistency(RolloutCallback):
             metrics["scr/accuracy"] = fmean(a.correct for a in scored)
             metrics["scr/identical_beliefs"] = fmean(a.same_beliefs for a in scored)
             values = torch.tensor([a.scr for a in scored])
-            if values.isfinite().all():
-                tensorboard_of(agent.trainer).add_histogram(
-                    "scr/histogram", values, agent.iteration, bins=40
-                )
+            board = tensorboard_of(agent.trainer)
+            board.add_histogram("scr/histogram", values, agent.iteration, bins=40)
         agent.report(metrics)
 
-    def _formula(
-        self, log_probs: Tensor, scores: Tensor, executed: Tensor, uniforms: list[float]
-    ) -> Tensor:
+    def _formula(self, scores: Tensor, executed: Tensor, uniforms: list[float]) -> Tensor:
         if self.variant == "token_match":
-            attributed = draw(
-                log_probs.log_softmax(-1), torch.tensor(uniforms, dtype=torch.float64)
-            )
+            log_chances = (scores - scr.LOWEST).log()  # `draw` needs them only in proportion
+            attributed = draw(log_chances, torch.tensor(uniforms, dtype=torch.float64))
             return scr.token_match(attributed, executed)
         return (scr.margin if self.variant == "margin" else scr.log_likelihood)(scores, executed)
+
+
+def _cases(agent: Agent, rollout: Rollout, scorer: Scorer) -> Iterator[Case]:
+    """Each other turn is marked with the reason why it cannot be scored."""
+    for index, episode in enumerate(rollout.episodes):
+        rng = generator(agent.seed, Stream.ATTRIBUTION, agent.iteration, index)
+        episode.turns[-1].attribution = Unscored.LAST_TURN
+        for count, (turn, following) in enumerate(pairwise(episode.turns), 1):
+            before, after = turn.trace.belief, following.trace.belief
+            if turn.trace.action is None:
+                turn.attribution = Unscored.NO_ACTION
+            elif before is None or after is None:
+                turn.attribution = Unscored.NO_BELIEF
+            else:
+                transition = scorer.questions.transition(before, after, episode.turns[:count], rng)
+                yield Case(turn, following, transition, rng.random())

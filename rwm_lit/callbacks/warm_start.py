@@ -1,14 +1,19 @@
 """Runs the warm start, once in a run's life."""
 
 import logging
+from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
 from rwm_lit.callbacks.base import agent_of
-from rwm_lit.config import WarmStartConfig
+from rwm_lit.config import ScorerConfig, WarmStartConfig
 from rwm_lit.models.tiny import TINY
+from rwm_lit.warm_start.sharing import train_or_read
+from rwm_lit.warm_start.syllabus import Syllabus
 from rwm_lit.warm_start.training import warm_start
 
 log = logging.getLogger(__name__)
@@ -17,20 +22,37 @@ REPORTS = 10
 
 
 class WarmStart(Callback):
-    def __init__(self, config: WarmStartConfig) -> None:
-        self.config = config
+    def __init__(
+        self, config: WarmStartConfig, scorer: ScorerConfig, settings: Mapping[str, Any]
+    ) -> None:
+        self.config, self._scorer, self._settings = config, scorer, settings
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.ckpt_path or not self.config.steps:  # every checkpoint comes after it
             return
-        agent, steps = agent_of(trainer), self.config.steps
+        agent = agent_of(trainer)
         # `tiny` has had no pretraining, so here it also trains the weights that PPO leaves frozen.
         frozen = [p for p in agent.actor.parameters() if not p.requires_grad]
         thawed = frozen if agent.backbone.name == TINY else []
         for parameter in thawed:
             parameter.requires_grad_(True)
+        if self.config.shared:
+            train_or_read(
+                Path(self.config.shared).expanduser(),
+                {name: p for name, p in agent.actor.named_parameters() if p.requires_grad},
+                self._settings,
+                lambda: self._train(trainer, Syllabus.of_all_methods(agent.rules)),
+            )
+        else:
+            self._train(trainer, Syllabus.of_run(agent.rules, self._scorer))
+        for parameter in thawed:
+            parameter.requires_grad_(False)
+        agent.start_from_actor()
+
+    def _train(self, trainer: Trainer, syllabus: Syllabus) -> None:
+        agent, steps = agent_of(trainer), self.config.steps
         lessons = warm_start(
-            agent.actor, agent.rules, self.config, agent.seed, agent.backbone.token_budget
+            agent.actor, syllabus, self.config, agent.seed, agent.backbone.token_budget
         )
         quiet = None if trainer.progress_bar_callback else True
         losses = []
@@ -41,6 +63,3 @@ class WarmStart(Callback):
             if step % max(1, steps // REPORTS) == 0:
                 log.info("warm start %d/%d: loss %.3f", step, steps, fmean(losses))
                 losses.clear()
-        for parameter in thawed:
-            parameter.requires_grad_(False)
-        agent.start_from_actor()

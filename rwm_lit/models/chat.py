@@ -42,6 +42,8 @@ class Chat:
         self.end_id = self._controls[end][0]
         self._opening, self._first_turn = self._cut(first, image)
         self._text_opening, self._text_turn = self._cut(self._render(SYSTEM, [USER], False), USER)
+        after_text = self._render(SYSTEM, [USER, REPLY, USER], image=False).split(REPLY)[1]
+        self._later_text_turn = self._split(after_text)[1:]
 
         unused = range(self._text.get_vocab_size(), family.config.text_config.vocab_size)
         self.banned_ids = [*sorted(special - {self.end_id}), *unused]
@@ -51,14 +53,13 @@ class Chat:
 
     def turn(self, text: str, last_reply: list[int] | None) -> list[int]:
         """From the end of the last reply, or of the opening, to the start of the next reply."""
-        if last_reply is None:
-            return self._fill(self._first_turn, USER, text)
-        missing_end = [] if last_reply[-1] == self.end_id else [self.end_id]
-        return missing_end + self._fill(self._later_turn, USER, text)
+        parts = self._later_turn if last_reply else self._first_turn
+        return self._missing_end(last_reply) + self._fill(parts, USER, text)
 
-    def question(self, text: str) -> list[int]:
-        """A first turn without an image."""
-        return self._fill(self._text_turn, USER, text)
+    def question(self, text: str, last_reply: list[int] | None = None) -> list[int]:
+        """A turn without an image."""
+        parts = self._later_text_turn if last_reply else self._text_turn
+        return self._missing_end(last_reply) + self._fill(parts, USER, text)
 
     def reply(self, text: str) -> list[int]:
         """The ids with which the model would say this."""
@@ -74,7 +75,8 @@ class Chat:
         ours += whole[:-1] + self.turn(user, whole[:-1])  # cut at the length limit
         theirs = self._process(self._render(system, [user, reply, user, reply, user]), images=3)
         ours_text = self.opening(system, image=False) + self.question(user)
-        theirs_text = self._process(self._render(system, [user], image=False), images=0)
+        ours_text += whole + self.question(user, whole)
+        theirs_text = self._process(self._render(system, [user, reply, user], False), images=0)
         if ours != theirs or ours_text != theirs_text:
             raise UserError(
                 "the model's chat template cannot be built by appending turns, "
@@ -86,6 +88,9 @@ class Chat:
                 f"model.backbone.image_size {self._family.image_size} is outside the range that "
                 f"the model's processor keeps: it makes {made} tokens of such an image"
             )
+
+    def _missing_end(self, reply: list[int] | None) -> list[int]:
+        return [self.end_id] if reply and reply[-1] != self.end_id else []
 
     def _render(self, system: str, texts: list[str], image: bool = True) -> str:
         def message(role: str, text: str) -> dict[str, Any]:

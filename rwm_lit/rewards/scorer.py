@@ -1,48 +1,70 @@
 """The retrospective scorer: which action explains the change between two beliefs?"""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from rwm_lit.algo import scr
+from rwm_lit.config import ScorerConfig
 from rwm_lit.models.networks import Actor
+from rwm_lit.rewards.questions import Questions, Transition
+from rwm_lit.rollout.batching import Row
 from rwm_lit.rollout.context import Context
+from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Rules
-
-BeliefPair = tuple[str, str]
+from rwm_lit.rollout.sampler import sample
+from rwm_lit.trace.parser import parse_scores
+from rwm_lit.trace.scripted import true_scores
 
 PAIRS_A_PASS = 512  # bounds the cache; an iteration of the paper's size has at most 384
+TOKENS_A_SCORE = 8  # room for a name, a colon, a sign, a digit and a comma
+GREEDY = 1e-4  # a temperature
 
 
 class Scorer:
-    """It is given two beliefs and nothing else, so no history, image or answer can reach it."""
+    def __init__(self, rules: Rules, config: ScorerConfig = ScorerConfig()) -> None:
+        self.questions, self._chat = Questions(rules, config), rules.chat
+        self._names, self._generated = rules.prompts.task.action_names, config.source == "generated"
 
-    def __init__(self, rules: Rules) -> None:
-        self._prompts, self._chat = rules.prompts, rules.chat
-        self.opening = self._chat.opening(self._prompts.scorer_opening, image=False)
-        self.candidates = [self._chat.reply(name) for name in self._prompts.task.action_names]
+    def answer(self, action: int) -> list[int]:
+        """What a scorer that is sure of this action says."""
+        text = true_scores(action, self._names) if self._generated else self._names[action]
+        return self._chat.reply(text)
 
-    def question(self, pair: BeliefPair) -> list[int]:
-        return self._chat.question(self._prompts.scorer(*pair))
+    def written_scores(self, text: str | None) -> Tensor:
+        """[actions], all NaN if the text holds no usable vector."""
+        scores = parse_scores(text or "", self._names) or [math.nan] * len(self._names)
+        return torch.tensor(scores, dtype=torch.float32)
 
     @torch.no_grad()
-    def log_probs(self, actor: Actor, pairs: Sequence[BeliefPair], token_budget: int) -> Tensor:
-        """The log-probability of each action's whole name and the end marker: [pairs, actions]."""
-        distinct = {pair: i for i, pair in enumerate(dict.fromkeys(pairs))}
-        questions = [self.question(pair) for pair in distinct]
+    def scores(self, actor: Actor, transitions: Sequence[Transition], token_budget: int) -> Tensor:
+        """[transitions, actions], from -5 to 5. Identical questions are asked once."""
+        gallery = Gallery(actor, token_budget)
+        asked = [self.questions.row(transition, gallery) for transition in transitions]
+        keys = [(*row.ids, *row.pictures) for row in asked]
+        distinct = dict(zip(keys, asked, strict=True))
+        rows, index_of = list(distinct.values()), {key: i for i, key in enumerate(distinct)}
         with actor.autocast():
             scored = [
-                self._score(actor, questions[start : start + PAIRS_A_PASS], token_budget)
-                for start in range(0, len(questions), PAIRS_A_PASS)
+                self._score(actor, rows[start : start + PAIRS_A_PASS], gallery, token_budget)
+                for start in range(0, len(rows), PAIRS_A_PASS)
             ]
-        return torch.cat(scored).cpu()[[distinct[pair] for pair in pairs]]
+        return torch.cat(scored)[[index_of[key] for key in keys]]
 
-    def _score(self, actor: Actor, questions: list[list[int]], token_budget: int) -> Tensor:
-        context = Context(actor, self.opening, len(questions), token_budget)
-        asked = context.extend(questions)[:, None]
-        totals = []
-        for name in self.candidates:
-            hidden = torch.cat([asked, context.peek(name[:-1])], dim=1).flatten(0, 1)
-            ids = torch.tensor(name, device=actor.device).repeat(len(questions))
-            totals.append(actor.score(hidden, ids, temperature=1.0)[0].view(-1, len(name)).sum(1))
-        return torch.stack(totals, dim=1)
+    def _score(self, actor: Actor, rows: list[Row], gallery: Gallery, token_budget: int) -> Tensor:
+        context = Context(actor, self.questions.opening, len(rows), token_budget)
+        images = [gallery.features(row.pictures) for row in rows] if rows[0].pictures else None
+        hidden = context.extend([row.ids for row in rows], images)
+        if self._generated:
+            size = len(rows), TOKENS_A_SCORE * len(self._names)
+            uniforms = torch.full(size, 0.5, dtype=torch.float64, device=actor.device)
+            replies = sample(actor, self._chat, context, hidden, uniforms, GREEDY)
+            return torch.stack([self.written_scores(reply.text) for reply in replies])
+        totals = []  # the log-probability of each action's whole name and the end marker
+        for name in map(self.answer, range(len(self._names))):
+            states = torch.cat([hidden[:, None], context.peek(name[:-1])], dim=1).flatten(0, 1)
+            ids = torch.tensor(name, device=actor.device).repeat(len(rows))
+            totals.append(actor.score(states, ids, temperature=1.0)[0].view(-1, len(name)).sum(1))
+        return scr.scores_from_log_probs(torch.stack(totals, dim=1).cpu())

@@ -9,6 +9,8 @@ from torch import Tensor
 from rwm_lit.models.networks import Actor, Tokens
 from rwm_lit.rollout.cache import Appending, KVCache
 
+Images = Tensor | Sequence[Tensor]  # for each row, the features of its images in order
+
 
 def runs(lengths: Sequence[int], budget: int) -> Iterator[slice]:
     """Consecutive rows that fit in a token budget together. A longer row goes alone."""
@@ -59,8 +61,8 @@ class Context:
             for counter in self._stored, self._positions:
                 counter[slots[1]] = counter[slots[0]]
 
-    def extend(self, chunks: Sequence[list[int]], features: Tensor | None = None) -> Tensor:
-        """Append a chunk, with one image or none, to each row. Gives each chunk's last state."""
+    def extend(self, chunks: Sequence[list[int]], features: Images | None = None) -> Tensor:
+        """Append a chunk, with its images, to each row. Gives each chunk's last state."""
         del self._rows[self._count :]
         last_states = []
         for slots, hidden, following in self._read(chunks, features):
@@ -89,7 +91,7 @@ class Context:
         return hidden
 
     def _read(
-        self, chunks: Sequence[list[int]], features: Tensor | None
+        self, chunks: Sequence[list[int]], features: Images | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         lengths = [len(chunk) for chunk in chunks]
         stored, starts = self._stored.tolist(), self._positions.tolist()
@@ -100,5 +102,5 @@ class Context:
             layout = Appending.of(
                 self._cache, slots, self._stored[slots], max(ends[slots]), lengths[slots]
             )
-            images = None if features is None else features[slots]
+            images = None if features is None else torch.cat(list(features[slots]))
             yield slots, self._actor.hidden(Tokens(ids, positions, layout), images), following

@@ -5,11 +5,14 @@ import string
 from collections.abc import Sequence
 from functools import cache
 
+from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.episode import Trace
 from rwm_lit.trace.formats import Format
 
 TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
 EMPTY_RETROSPECTION = re.compile(r"<retrospection>\s*</retrospection>")
+SCORES = {f"{score:{sign}}" for score in range(LOWEST, HIGHEST + 1) for sign in "+-"}
+NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
 
 
 def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool) -> Trace:
@@ -39,6 +42,17 @@ def parse_action(answer: str, action_names: Sequence[str]) -> int | None:
     """The one action that an answer names, whatever its case and the punctuation around it."""
     name = answer.strip(string.whitespace + string.punctuation).casefold()
     return next((i for i, known in enumerate(action_names) if known.casefold() == name), None)
+
+
+def parse_scores(text: str, action_names: Sequence[str]) -> list[int] | None:
+    """One integer in range for each action: by name if all are named, and else in order."""
+    text = text.replace("\N{MINUS SIGN}", "-").casefold()
+    numbers = NUMBER.findall(text)
+    if len(numbers) != len(action_names) or not SCORES.issuperset(numbers):
+        return None
+    places = [text.find(name.casefold()) for name in action_names]
+    order = range(len(places)) if -1 in places else map(sorted(places).index, places)
+    return [int(numbers[i]) for i in order]
 
 
 def _outline(pieces: list[str]) -> list[str | bool]:

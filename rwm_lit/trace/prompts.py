@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rwm_lit.algo.scr import HIGHEST, LOWEST
+from rwm_lit.config import ScoreSource
 from rwm_lit.envs.task import Task
 from rwm_lit.trace.formats import Format
 
@@ -39,8 +40,12 @@ class Prompts:
     def turn(self, index: int) -> str:
         return f"Turn {index + 1}" + (f"\n{self._format}" if self.repeat_format else "")
 
-    @property
-    def scorer_opening(self) -> str:
+    def scorer_opening(self, source: ScoreSource = "logits") -> str:
+        if source == "generated":
+            return (
+                f"Score each action from {LOWEST} to {HIGHEST} as the cause of this change. "
+                f"Write only the integers, in order. {self._actions}"
+            )
         return f"Name the action of yours that caused this change. {self._actions}"
 
     @staticmethod

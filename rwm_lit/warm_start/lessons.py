@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from rwm_lit.episode import Reply, Rollout
+import numpy as np
+
+from rwm_lit.episode import Episode, Reply, Rollout
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Row
 from rwm_lit.rollout.gallery import Gallery
@@ -10,8 +12,6 @@ from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.stopwatch import Stopwatch
 from rwm_lit.trace.parser import parse
 from rwm_lit.trace.scripted import true_reply
-
-EPISODES_A_QUESTION = 4  # attribution is the easier lesson, so it gets fewer rows
 
 
 def random_play(
@@ -35,14 +35,17 @@ def random_play(
     return Rollout(chat.opening(prompts.opening), episodes, gallery.pictures(), Stopwatch())
 
 
-def attribution_rows(scorer: Scorer, rollout: Rollout) -> list[Row]:
+def attribution_rows(
+    scorer: Scorer, episodes: Sequence[Episode], gallery: Gallery, rng: np.random.Generator
+) -> list[Row]:
     """The scorer's question on two true descriptions, answered with the action between them."""
-    turns = [episode.turns[0] for episode in rollout.episodes[::EPISODES_A_QUESTION]]
-    return [
-        Row().append(
-            scorer.question((turn.before.description, turn.after.description)),
-            scorer.candidates[turn.trace.action],
-        )
-        for turn in turns
-        if turn.trace.action is not None
-    ]
+    questions, rows = scorer.questions, []
+    for episode in episodes:
+        turns = episode.turns[:1]
+        if questions.config.history != "agnostic":  # it meets histories of every length
+            turns = episode.turns[: rng.integers(len(episode.turns)) + 1]
+        before, after, action = turns[-1].before, turns[-1].after, turns[-1].trace.action
+        assert action is not None
+        transition = questions.transition(before.description, after.description, turns, rng)
+        rows.append(questions.row(transition, gallery).append([], scorer.answer(action)))
+    return rows

@@ -1,0 +1,5 @@
+# The scorer sees the episode so far. Each turn's reasoning and answer are masked with chance 0.2.
+scr:
+  scorer:
+    history: dropout
+    dropout: 0.2

@@ -1,0 +1,3 @@
+# RWM-Full without the judge. The paper has no such run.
+judge:
+  enabled: false

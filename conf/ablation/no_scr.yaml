@@ -1,0 +1,3 @@
+# RWM-Full without SCR. The paper has no such run.
+scr:
+  enabled: false
