@@ -2,7 +2,9 @@
 
 import os
 import pickle
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ FIXED_SETTINGS = (
     "model.repeat_format",
     "model.backbone.name",
     "model.backbone.lora_rank",
+    "model.backbone.nf4",
     "model.backbone.train_vision",
     "model.backbone.image_size",
     "model.ppo.value_scale",
@@ -68,16 +71,34 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         write_file(checkpoint, Path(path))
 
+    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
 
 def write_file(contents: dict[str, Any], path: Path) -> None:
+    with _replacing(path) as partial, partial.open("wb") as file:
+        torch.save(contents, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def duplicate(source: Path, path: Path) -> None:
+    """A second name for the same bytes. Checkpoints are replaced, never changed in place."""
+    with _replacing(path) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:  # not every filesystem has links
+            shutil.copyfile(source, partial)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     """Write beside the target and rename, so that a crash cannot leave half a file."""
     partial = Path(f"{path}.partial")
     partial.parent.mkdir(parents=True, exist_ok=True)
+    partial.unlink(missing_ok=True)  # a crash may have left a link here
     try:
-        with partial.open("wb") as file:
-            torch.save(contents, file)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

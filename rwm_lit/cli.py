@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from rwm_lit import run_folder
 from rwm_lit.arguments import Parser
@@ -24,18 +24,18 @@ from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.callbacks.stopping import Stopping
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
-from rwm_lit.checkpoint import AtomicCheckpointIO
 from rwm_lit.config import Count, Natural, WarmStartConfig
 from rwm_lit.datamodule import Rollouts
 from rwm_lit.errors import UserError
+from rwm_lit.models.tiny import TINY
 from rwm_lit.module import Agent
+from rwm_lit.strategy import hardware_options, machine_of
 
 log = logging.getLogger(__name__)
 
 TRAINER_DEFAULTS = {
     "max_epochs": 300,
     "check_val_every_n_epoch": 20,
-    "devices": 1,
     "log_every_n_steps": 1,
     "enable_model_summary": False,
     "enable_autolog_hparams": False,
@@ -121,20 +121,21 @@ class FitCLI(LightningCLI):
         self.changes = self.start.changes(self.settings) if self.start else []
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        built, validation, stopping = self.config_init, Validation(), Stopping()
-        options = built.trainer.as_dict()
+        built, options = self.config_init, self.config_init.trainer.as_dict()
+        self.validation = Validation(new_folder=not run_folder.continues(self.folder, self.start))
+        stopping, warm_start = Stopping(options["max_epochs"]), self._warm_start()
         callbacks = [
             stopping,
-            WarmStart(built.warm_start, built.scr.scorer, self.settings),
+            *([WarmStart(warm_start, built.scr.scorer, self.settings)] if warm_start.steps else []),
             built.scr,
             built.judge,
             ActionMetrics(),
             EpisodeMetrics(),
             SaturationWarning(),
-            validation,
-            *([] if options["enable_progress_bar"] is False else [Progress(validation)]),
+            self.validation,
+            *([] if options["enable_progress_bar"] is False else [Progress(self.validation)]),
             *_listed(options["callbacks"]),
-            Checkpoints(built.checkpoint_every, validation, stopping, self.settings),
+            Checkpoints(built.checkpoint_every, self.validation, stopping, self.settings),
         ]
         # Events after the checkpoint belong to iterations that are about to be run again.
         purge_step = self.start.iteration + 1 if self.start else 0
@@ -144,24 +145,20 @@ class FitCLI(LightningCLI):
         options.update(
             callbacks=callbacks,
             logger=[board, *_listed(options["logger"])],
-            plugins=[AtomicCheckpointIO(), *_listed(options["plugins"])],
             default_root_dir=self.folder,
+            max_epochs=max(1, options["max_epochs"]),
         )
-        if options["accelerator"] == "auto" and not torch.cuda.is_available():
-            options["accelerator"] = "cpu"  # and not Apple's MPS, which lacks the sampler's float64
         try:
-            return Trainer(**options)
+            return Trainer(**options | hardware_options(options, built.model.backbone.name == TINY))
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise UserError(f"trainer: {error}") from error
 
     def after_instantiate_classes(self) -> None:
-        trainer, device = self.trainer, self.trainer.strategy.root_device
-        if device.type not in ("cpu", "cuda"):
-            raise UserError(f"trainer.accelerator is {device.type}; use cpu or cuda")
-        if not isinstance(trainer.strategy, SingleDeviceStrategy):
-            raise UserError(
-                "training runs on one device; leave trainer.devices, num_nodes and strategy alone"
-            )
+        machine = machine_of(self.trainer)
+        if self.trainer.is_global_zero and self.validation.new_folder:
+            run_folder.check_free(self.folder, self.config.ckpt_path)
+        if self.datamodule.episodes < machine.ranks:
+            raise UserError(f"data.episodes is too few: each of {machine.ranks} ranks needs one")
         if self.model.dense_rewards and "observation" not in self.model.form.fields:
             name = self.model.dense_rewards[0]
             raise UserError(
@@ -169,36 +166,44 @@ class FitCLI(LightningCLI):
             )
         _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
         senses = self.start.senses if self.start else None
-        self.model.prepare(
-            self.datamodule.task, device, senses, bool(self.config.warm_start.shared)
-        )
+        self.model.prepare(self.datamodule.task, machine, senses, self._warm_start())
 
     def fit(self) -> None:
-        if self.start and self.start.iteration >= self.config.trainer.max_epochs:
-            log.info(
-                "%s has finished %d iterations; raise --trainer.max_epochs for more",
-                self.start.path,
-                self.start.iteration,
-            )
+        first_rank, start = self.trainer.is_global_zero, self.start
+        if not first_rank:
+            logging.getLogger("rwm_lit").setLevel(logging.ERROR)
+        if start and start.iteration >= self.config.trainer.max_epochs:
+            advice = "raise --trainer.max_epochs for more"
+            log.info("%s has finished %d iterations; %s", start.path, start.iteration, advice)
             return
-        with run_folder.locked(self.folder):
-            self.model.configure_model()
-            if self.start and self.changes:
-                log.info("changing %s", ", ".join(self.changes))
-                run_folder.keep_config(self.folder, self.start.iteration)
-            run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
-            log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
-            path = self.start.path if self.start else None
+        with run_folder.locked(self.folder) if first_rank else nullcontext():
+            self.model.load_networks()
+            if first_rank:
+                self._record_start()
+            path = start.path if start else None
             self.trainer.fit(self.model, self.datamodule, ckpt_path=path, weights_only=True)
+
+    def _record_start(self) -> None:
+        if self.start and self.changes:
+            log.info("changing %s", ", ".join(self.changes))
+            run_folder.keep_config(self.folder, self.start.iteration)
+        run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
+        log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
+        log.info("engine: %s", self.model.plan)
+
+    def _warm_start(self) -> WarmStartConfig:
+        """What is left of it: every checkpoint comes after the warm start."""
+        config: WarmStartConfig = self.config_init.warm_start
+        return replace(config, steps=0) if self.start else config
 
     def _check_trainer_options(self) -> None:
         options = self.config.trainer
         for name, instead in REPLACED_OPTIONS.items():
             if options[name] != self.parser.get_default(f"trainer.{name}"):
                 raise UserError(f"trainer.{name} does not apply here; use {instead}")
-        for name in "max_epochs", "check_val_every_n_epoch":
-            if options[name] < 1:
-                raise UserError(f"trainer.{name} is {options[name]}; it must be at least 1")
+        for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
+            if options[name] < least:
+                raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
 
 
 def _dense_rewards(scr: bool, judge: bool) -> list[str]:

@@ -115,21 +115,48 @@ class BackboneConfig:
     Args:
         name: A hub name, a folder, or `tiny`.
         lora_rank: Train LoRA adapters of this rank on the text layers. Null trains the weights.
+        nf4: Keep the frozen weights under the adapters in four bits (QLoRA).
         train_vision: Whether PPO trains the vision tower.
         image_size: Pixels a side that frames are scaled to. Null gives each cell one token.
         precision: For arithmetic; trained weights stay fp32. Auto is bf16 for a pretrained model
             on hardware that has it.
-        token_budget: Tokens in one forward pass. It bounds memory and changes only rounding.
-        recompute_activations: Save memory in the backward pass at the cost of time.
     """
 
     name: str = "Qwen/Qwen2.5-VL-3B-Instruct"
     lora_rank: Count | None = None
+    nf4: bool = False
     train_vision: bool = True
     image_size: Pixels | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.nf4 and not self.lora_rank:
+            raise UserError("model.backbone.nf4 needs a lora_rank: 4-bit weights cannot be trained")
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """Speed and memory. Null decides by the machine. Only `optimizer_bits` changes the updates.
+
+    Args:
+        token_budget: Tokens in one forward pass.
+        parallel_episodes: The most episodes that a rank plays side by side.
+        memory_gb: What a rank may use of its device. Null is 88% of it.
+        recompute: The share of blocks whose activations the backward pass computes again.
+        offload: Keep optimizer state and the reference on the host while they are idle.
+        optimizer_bits: For each of AdamW's moments.
+        compile: Compile the transformer blocks. Null does so for a pretrained model on a GPU.
+        capture: Replay the decoding step as a CUDA graph. Null does so on a GPU.
+    """
+
     token_budget: Count = 4096
-    recompute_activations: bool = False
+    parallel_episodes: Episodes = 128
+    memory_gb: Positive | None = None
+    recompute: Share | None = None
+    offload: bool | None = None
+    optimizer_bits: Literal[8, 32] | None = None
+    compile: bool | None = None
+    capture: bool | None = None
 
 
 @dataclass(frozen=True)

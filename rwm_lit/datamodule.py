@@ -1,16 +1,19 @@
 """The online DataModule: each epoch's one batch is a fresh rollout of the present policy."""
 
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, cast
 
 from lightning import LightningDataModule
 
+from rwm_lit import ranks
 from rwm_lit.config import EnvConfig, Episodes, Natural
 from rwm_lit.envs.board import Board
-from rwm_lit.envs.grid import Split
 from rwm_lit.envs.tasks import make_task
-from rwm_lit.episode import Rollout
+from rwm_lit.episode import Episode, Rollout
 from rwm_lit.module import Agent
 from rwm_lit.rollout.game import Game
 from rwm_lit.seeding import Stream, generator
@@ -46,21 +49,24 @@ class Rollouts(LightningDataModule):
         return batch  # records stay on the host; micro-batches are built on the device
 
     def training_rollout(self) -> Rollout:
-        return self._agent.play(self._games(Stream.TRAINING, "train", [None] * self.episodes))
-
-    def validation_rollouts(self) -> Iterator[Rollout]:
-        """In batches of the training size, so that more levels need no larger cache."""
-        games = self._games(Stream.VALIDATION, "val", [board.text for board in self.val_levels])
-        for start in range(0, len(games), self.episodes):
-            yield self._agent.play(games[start : start + self.episodes], validation=True)
-
-    def _games(self, stream: Stream, split: Split, levels: Sequence[str | None]) -> list[Game]:
-        """A game on each level. For None, the game draws its own."""
+        """Episodes are dealt to ranks in the order of the mini-batches, which they share evenly."""
         agent = self._agent
-        return [
-            Game(agent.rules, generator(self.seed, stream, agent.iteration, i), split, level)
-            for i, level in enumerate(levels)
-        ]
+        order = list(chain.from_iterable(agent.mini_batches(self.episodes)))[: self.episodes]
+        own = sorted(ranks.share(order))
+        played = agent.play([self.game(Stream.TRAINING, i) for i in own])
+        parts = ranks.gather(dict(zip(own, played.episodes, strict=True)))
+        by_index = ChainMap(*parts)
+        return replace(played, episodes=[by_index[i] for i in range(self.episodes)], own=set(own))
+
+    def validation_episodes(self) -> list[Episode]:
+        own = ranks.share(list(enumerate(self.val_levels)))
+        games = [self.game(Stream.VALIDATION, i, board.text) for i, board in own]
+        return ranks.collect(self._agent.play(games, validation=True).episodes)
+
+    def game(self, stream: Stream, index: int, level: str | None = None) -> Game:
+        """Without a level, the game draws one for training."""
+        rng = generator(self.seed, stream, self._agent.iteration, index)
+        return Game(self._agent.rules, rng, "val" if level else "train", level)
 
     @property
     def _agent(self) -> Agent:

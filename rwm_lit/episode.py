@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -113,7 +113,7 @@ class Pictures:
     """A rollout's distinct images, as the networks take them."""
 
     tensors: list[Tensor]
-    encoded: bool  # features from a frozen vision tower, or else pixels
+    encoded: bool  # features from a frozen vision tower, or else the scaled frames
 
 
 @dataclass
@@ -122,6 +122,8 @@ class Rollout:
     episodes: list[Episode]
     pictures: Pictures
     stopwatch: Stopwatch
+    # Every rank holds all episodes, but pictures only for those that it played. None: all.
+    own: Collection[int] | None = None
 
     def turns(self) -> Iterator[Turn]:
         return (turn for episode in self.episodes for turn in episode.turns)

@@ -1,16 +1,17 @@
 """From a rewarded rollout to PPO's targets: values, KL and advantages."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from rwm_lit import ranks
 from rwm_lit.algo import advantages
 from rwm_lit.algo.losses import Targets
 from rwm_lit.config import AdvantageConfig
 from rwm_lit.episode import Rollout
-from rwm_lit.models.networks import Actor, Critic
+from rwm_lit.models.networks import Batch
 from rwm_lit.rollout.batching import Batcher
 
 
@@ -27,19 +28,17 @@ class Estimates:
         return self.log_probs - self.reference_log_probs
 
 
+def sampled_log_probs(rollout: Rollout) -> Tensor:
+    return torch.tensor([log_prob for turn in rollout.turns() for log_prob in turn.reply.log_probs])
+
+
 @torch.no_grad()
-def estimate(
-    rollout: Rollout, batcher: Batcher, critic: Critic, reference: Actor, temperature: float
-) -> Estimates:
-    sampled = [log_prob for turn in rollout.turns() for log_prob in turn.reply.log_probs]
-    log_probs = torch.tensor(sampled, device=critic.device)
-    reference_log_probs, values = torch.empty_like(log_probs), torch.empty_like(log_probs)
+def per_token(network: Callable[[Batch], Tensor], batcher: Batcher) -> Tensor:
+    """A network's number for each generated token. Each rank works out its own episodes'."""
+    numbers = torch.zeros(batcher.generated(), device=batcher.device)
     for batch in batcher.batches():
-        with rollout.stopwatch("reference"):
-            reference_log_probs[batch.slots] = reference(batch, temperature)[0]
-        with rollout.stopwatch("values"):
-            values[batch.slots] = critic(batch)
-    return Estimates(log_probs, reference_log_probs, values)
+        numbers[batch.slots] = network(batch)
+    return ranks.add_up(numbers)
 
 
 def targets_of(

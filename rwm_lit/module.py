@@ -7,28 +7,37 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
+from rwm_lit import ranks
 from rwm_lit.algo.losses import Targets, explained_variance, policy_loss, value_loss
 from rwm_lit.config import (
     AdvantageConfig,
     BackboneConfig,
+    EngineConfig,
     Natural,
     Positive,
     PPOConfig,
     RewardConfig,
     SamplingConfig,
     TraceFormat,
+    WarmStartConfig,
 )
 from rwm_lit.envs.task import Task
 from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
-from rwm_lit.experience import estimate, targets_of
+from rwm_lit.experience import Estimates, per_token, sampled_log_probs, targets_of
+from rwm_lit.learner import Learner
 from rwm_lit.models.chat import Chat
-from rwm_lit.models.loading import compute_dtype, copy_weights, load_networks, open_family
-from rwm_lit.models.memory import PAPER_MODEL_SIZE, check_fits, size_of
+from rwm_lit.models.loading import open_family
+from rwm_lit.models.memory import Workload
 from rwm_lit.models.networks import Batch
+from rwm_lit.models.plan import Machine, make_plan
+from rwm_lit.models.sharding import sharded_like
+from rwm_lit.models.size import PAPER_MODEL, PAPER_SIZE, size_of
+from rwm_lit.models.team import Team
 from rwm_lit.models.tiny import TINY, Senses, senses_for
+from rwm_lit.offload import Offloaded
 from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.rollout.play import play
@@ -50,6 +59,7 @@ class Agent(LightningModule):
         trace: TraceFormat = "rwm",
         repeat_format: bool = True,
         backbone: BackboneConfig = BackboneConfig(),
+        engine: EngineConfig = EngineConfig(),
         sampling: SamplingConfig = SamplingConfig(),
         rewards: RewardConfig = RewardConfig(),
         advantages: AdvantageConfig = AdvantageConfig(),
@@ -71,8 +81,8 @@ class Agent(LightningModule):
         self.automatic_optimization = False
         self.rates = {"actor": actor_lr, "critic": critic_lr}
         self.form, self.repeat_format = FORMATS[trace], repeat_format
-        self.backbone, self.sampling, self.rewards = backbone, sampling, rewards
-        self.advantages, self.ppo = advantages, ppo
+        self.backbone, self.engine, self.sampling = backbone, engine, sampling
+        self.rewards, self.advantages, self.ppo = rewards, advantages, ppo
         self.dense_rewards, self.seed = dense_rewards, seed
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
         self._skips = 0
@@ -80,64 +90,82 @@ class Agent(LightningModule):
     def prepare(
         self,
         task: Task,
-        device: torch.device,
+        machine: Machine,
         senses: Senses | None = None,
-        all_formats: bool = False,
+        warm_start: WarmStartConfig = WarmStartConfig(),
     ) -> None:
         """Everything that can fail before weights load. `senses` comes from a checkpoint."""
-        self._compute_dtype = compute_dtype(self.backbone, device)
-        if known_size := PAPER_MODEL_SIZE.get(self.backbone.name):
-            check_fits(self.backbone, known_size, self._compute_dtype, device)
+        if self.backbone.name == PAPER_MODEL:
+            make_plan(self.engine, self.backbone, PAPER_SIZE, Workload.least(), machine)
         gamma = self.advantages.turn_gamma
         self._turn_gamma = task.turn_gamma if gamma is None else gamma
         prompts = Prompts(task, self.form, self.repeat_format)
-        texts, frames = specimens(prompts, FORMATS.values() if all_formats else [self.form])
+        texts, frames = specimens(prompts, FORMATS.values() if warm_start.shared else [self.form])
         self.senses = (senses or senses_for(texts, frames)) if self.backbone.name == TINY else None
         self.family = open_family(self.backbone, task.size, self.senses)
-        check_fits(self.backbone, size_of(self.family), self._compute_dtype, device)
         self.rules = Rules(prompts, Chat(self.family), self.rewards)
         self.rules.chat.verify(prompts.opening, prompts.turn(0), texts[-1])
+        self.family.verify_pixels(frames[0])
+        self.make_plan(machine, warm_start.steps > 0)
+
+    def make_plan(self, machine: Machine, warm_start: bool) -> None:
+        rules, sampling = self.rules, self.sampling
+        workload = Workload(
+            rules.longest_row(sampling.max_reply_tokens),
+            rules.longest_row(max(sampling.max_reply_tokens, sampling.val_max_reply_tokens)),
+            rules.turn_prompt_length,
+            self.family.image_side**2,
+            warm_start,
+        )
+        self.plan = make_plan(self.engine, self.backbone, size_of(self.family), workload, machine)
+
+    def load_networks(self) -> None:
+        """Into host memory. The warm start may then train the actor, before `configure_model`."""
+        banned = self.rules.chat.banned_ids
+        self.team = team = Team(self.backbone, self.family, self.plan, banned, self.ppo.value_scale)
+        self.actor, self.critic, self.reference = team.actor, team.critic, team.reference
 
     def configure_model(self) -> None:
-        if not hasattr(self, "actor"):
-            banned, dtype = self.rules.chat.banned_ids, self._compute_dtype
-            self.actor, self.critic, self.reference = load_networks(
-                self.backbone, self.family, banned, dtype, self.ppo.value_scale
-            )
+        self.team.place(self.device_mesh["data_parallel"] if self.device_mesh else None)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [
-            torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], fused=True)
-            for network in (self.actor, self.critic)
-        ]
-
-    def start_from_actor(self) -> None:
-        """After a warm start, the reference and the critic begin where the actor stands."""
-        copy_weights(self.actor, self.reference)
-        copy_weights(self.actor, self.critic)
+        savings, shared = self.plan.savings, self.team.shared_weights()
+        home = self.plan.machine.device if savings.offload else None
+        self._reference_weights = Offloaded(lambda: {*self.reference.parameters()} - shared, home)
+        self._reference_weights.park()
+        self._learners = {
+            role: Learner(network, self.rates[role], self.ppo, savings.optimizer_bits, home)
+            for role, network in (("actor", self.actor), ("critic", self.critic))
+        }
+        return [learner.optimizer for learner in self._learners.values()]
 
     def play(self, games: Sequence[Game], validation: bool = False) -> Rollout:
         sampling = self.sampling
         temperature = sampling.val_temperature if validation else sampling.temperature
         limit = sampling.val_max_reply_tokens if validation else sampling.max_reply_tokens
-        return play(self.actor, self.rules, games, temperature, limit, self.backbone.token_budget)
+        return play(self.team.sampler(), self.rules, games, temperature, limit, self.plan)
 
     def training_step(self, rollout: Rollout) -> None:
-        batcher = Batcher.of(self.actor, self.backbone.token_budget, rollout)
-        estimates = estimate(
-            rollout, batcher, self.critic, self.reference, self.sampling.temperature
-        )
+        self.team.release_sampler()
+        batcher = Batcher.of(self.actor, self.plan.token_budget, rollout)
+        with self._reference_weights.on_device():
+            estimates = self.estimate(rollout, batcher)
         targets = targets_of(
             rollout, estimates, self.dense_rewards, self.advantages, self._turn_gamma
         )
 
+        # Neither update reads the other's network, so each has the device to itself.
         history: defaultdict[str, list[float]] = defaultdict(list)
-        for members in self._mini_batches(len(rollout.episodes)):
-            for role, terms in ("actor", self.actor_terms), ("critic", self.critic_terms):
-                with rollout.stopwatch(f"{role}_update"):
-                    means = self.accumulate(terms, batcher, members, targets) | self._step(role)
-                for name, mean in means.items():
-                    history[name].append(mean)
+        terms_by_role = {"actor": self.actor_terms, "critic": self.critic_terms}
+        optimizers: Any = self.optimizers()
+        for (role, terms), optimizer in zip(terms_by_role.items(), optimizers, strict=True):
+            learner = self._learners[role]
+            with rollout.stopwatch(f"{role}_update"), learner.moments.on_device():
+                for members in self.mini_batches(len(rollout.episodes)):
+                    for name, mean in self.accumulate(terms, batcher, members, targets).items():
+                        history[name].append(mean)
+                    for name, number in learner.step(optimizer, self.iteration).items():
+                        history[f"{name}/{role}"].append(number)
 
         self._count_skips(any(history["skipped/actor"] + history["skipped/critic"]))
         self.iteration += 1
@@ -146,6 +174,14 @@ class Agent(LightningModule):
         metrics["policy/kl"] = estimates.kl.mean().item()
         metrics["critic/explained_variance"] = explained_variance(targets).item()
         self.report(metrics)
+
+    def estimate(self, rollout: Rollout, batcher: Batcher) -> Estimates:
+        with rollout.stopwatch("reference"):
+            temperature = self.sampling.temperature
+            reference = per_token(lambda batch: self.reference(batch, temperature)[0], batcher)
+        with rollout.stopwatch("values"):
+            values = per_token(self.critic, batcher)
+        return Estimates(sampled_log_probs(rollout).to(values.device), reference, values)
 
     def actor_terms(self, batch: Batch, targets: Targets) -> Terms:
         log_probs, entropy = self.actor(batch, self.sampling.temperature)
@@ -169,14 +205,20 @@ class Agent(LightningModule):
         members: Sequence[int],
         targets: Targets,
     ) -> dict[str, float]:
-        """Gradients of the mean over a mini-batch's tokens, however it is cut into passes."""
+        """Gradients of the mean over a mini-batch's tokens, whatever the passes and ranks."""
         tokens, sums = batcher.generated(members), defaultdict[str, Any](float)
         for batch in batcher.batches(members):
             terms = terms_of(batch, targets[batch.slots])
-            self.manual_backward(terms.pop("objective").sum() / tokens)
+            # FSDP takes the mean over ranks, where this wants the sum.
+            self.manual_backward(terms.pop("objective").sum() * ranks.count() / tokens)
             for name, term in terms.items():
                 sums[name] += term.detach().sum()
-        return {name: float(total) / tokens for name, total in sums.items()}
+        return {name: float(ranks.add_up(total)) / tokens for name, total in sums.items()}
+
+    def mini_batches(self, episodes: int) -> list[list[int]]:
+        rng, size = generator(self.seed, Stream.MINI_BATCHES, self.iteration), self.ppo.mini_batch
+        orders = [rng.permutation(episodes).tolist() for _ in range(self.ppo.epochs)]
+        return [order[i : i + size] for order in orders for i in range(0, episodes, size)]
 
     def report(self, metrics: Mapping[str, float]) -> None:
         """Log at the PPO iteration, and show the numbers to callbacks that monitor them."""
@@ -188,44 +230,28 @@ class Agent(LightningModule):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """Everything but the frozen weights that the pretrained model supplies."""
-        supplied = self._supplied_weights()
-        return {k: v for k, v in super().state_dict(*args, **kwargs).items() if k not in supplied}
+        supplied = set() if self.backbone.name == TINY else self.team.shared_weights()
+        names = {k for k, p in self.named_parameters(remove_duplicate=False) if p in supplied}
+        return {k: v for k, v in super().state_dict(*args, **kwargs).items() if k not in names}
 
+    @torch.no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
-        shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
-        stored = {name: tensor.shape for name, tensor in state_dict.items()}
+        own = self.state_dict()
+        shapes, stored = ({k: v.shape for k, v in state.items()} for state in (own, state_dict))
         if different := {name for name, _ in shapes.items() ^ stored.items()}:
             raise UserError(f"the checkpoint does not fit this model at {min(different)}")
-        return super().load_state_dict(state_dict, strict=False)
+        for name, weight in own.items():
+            weight.copy_(sharded_like(weight, state_dict[name]))
+        self.team.release_sampler()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(iteration=self.iteration, senses=self.senses, skips=self._skips)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.iteration, self._skips = checkpoint["iteration"], checkpoint["skips"]
-
-    def _mini_batches(self, episodes: int) -> list[list[int]]:
-        rng, size = generator(self.seed, Stream.MINI_BATCHES, self.iteration), self.ppo.mini_batch
-        orders = [rng.permutation(episodes).tolist() for _ in range(self.ppo.epochs)]
-        return [order[i : i + size] for order in orders for i in range(0, episodes, size)]
-
-    def _step(self, role: str) -> dict[str, float]:
-        optimizer = self.optimizers()[list(self.rates).index(role)]  # type: ignore[index]
-        (group,) = optimizer.param_groups
-        fallen = min(1.0, self.iteration / self.ppo.decay_iterations)
-        # Set on every step, or the checkpoint's values would beat the config's on a resume.
-        group["lr"] = self.rates[role] * (1 - fallen * (1 - self.ppo.final_lr_share))
-        group["weight_decay"] = self.ppo.weight_decay
-        norm = nn.utils.clip_grad_norm_(group["params"], self.ppo.max_grad_norm)
-        finite = bool(norm.isfinite())
-        if finite:
-            optimizer.step()
-        optimizer.zero_grad()
-        return {
-            f"lr/{role}": group["lr"],
-            f"grad_norm/{role}": float(norm),
-            f"skipped/{role}": not finite,
-        }
+        states = zip(self._learners.values(), checkpoint["optimizer_states"], strict=True)
+        for learner, state in states:
+            learner.restore(state)
 
     def _count_skips(self, skipped: bool) -> None:
         self._skips = self._skips + 1 if skipped else 0
@@ -234,9 +260,3 @@ class Agent(LightningModule):
                 f"gradients were not finite in {MAX_SKIPS} iterations in a row, and no such update "
                 "was applied; resume with a lower model.actor_lr and model.critic_lr"
             )
-
-    def _supplied_weights(self) -> set[str]:
-        if self.backbone.name == TINY:
-            return set()
-        frozen = {id(p) for p in self.actor.parameters() if not p.requires_grad}
-        return {k for k, p in self.named_parameters(remove_duplicate=False) if id(p) in frozen}

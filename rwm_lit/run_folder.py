@@ -16,17 +16,24 @@ CONFIG, VERSIONS, LOCK = "config.yaml", "versions.txt", "run.lock"
 
 
 def starting_point(folder: Path, ckpt_path: str | None) -> Header | None:
-    """The checkpoint to resume from, if any. Refuses a start that would overwrite something."""
+    """The checkpoint to resume from, if any."""
+    if ckpt_path == "last":
+        return Header.read(folder / LAST) if (folder / LAST).exists() else None
+    return Header.read(Path(ckpt_path).expanduser()) if ckpt_path else None
+
+
+def continues(folder: Path, start: Header | None) -> bool:
+    """Whether this is the folder's own run, and neither a new one nor a branch."""
+    return start is not None and start.path.resolve() == (folder / LAST).resolve()
+
+
+def check_free(folder: Path, ckpt_path: str | None) -> None:
+    """Refuse a new run or a branch that would overwrite something."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"the run folder {folder} is a file")
-    last, holds_run = folder / LAST, (folder / VERSIONS).is_file() and (folder / CONFIG).is_file()
-    given = None if ckpt_path in (None, "last") else Header.read(Path(ckpt_path).expanduser())
-    if given and last.exists() and given.path.samefile(last):
-        return given
-    if ckpt_path == "last" and last.exists():
-        return Header.read(last)
+    holds_run = (folder / VERSIONS).is_file() and (folder / CONFIG).is_file()
     if ckpt_path == "last" and holds_run and not _passed_first_checkpoint(folder):
-        return None
+        return
     if any(path.name != LOCK for path in folder.glob("*")):
         advice = "choose another --run_dir"
         if holds_run and ckpt_path is None:
@@ -34,7 +41,6 @@ def starting_point(folder: Path, ckpt_path: str | None) -> Header | None:
         elif holds_run and ckpt_path == "last":
             advice = f"it has lost its {LAST}, so pass its {BEST} as --ckpt_path and {advice}"
         raise UserError(f"the run folder {folder} is already in use: {advice}")
-    return given
 
 
 @contextmanager

@@ -6,13 +6,17 @@ import torch
 import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from torch.testing import assert_close
 
 from rwm_lit.cli import FitCLI
-from rwm_lit.config import BackboneConfig, EnvConfig, SamplingConfig
+from rwm_lit.config import BackboneConfig, EngineConfig, EnvConfig, SamplingConfig
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Reply, Rollout
+from rwm_lit.experience import targets_of
+from rwm_lit.models.plan import Machine
 from rwm_lit.models.tiny import CHAT_TEMPLATE, CONTROL_TOKENS
 from rwm_lit.module import Agent
+from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game
 from rwm_lit.stopwatch import Stopwatch
@@ -27,6 +31,11 @@ BRIEF = (
     "--model.sampling.val_max_reply_tokens=6",
     "--data.env.name=frozenlake",
 )
+WEIGHTS = {
+    "full": (),
+    "lora": ("--config=conf/model/qwen_lora.yaml",),
+    "qlora": ("--config=conf/model/qwen_qlora.yaml",),
+}
 
 
 def cli(folder, *args):
@@ -54,19 +63,33 @@ def load(path):
     return torch.load(path, weights_only=True)
 
 
+def assert_same_run(a, b):
+    first, second = load(a / "last.ckpt"), load(b / "last.ckpt")
+    assert first["iteration"] == second["iteration"]
+    assert_close(first["state_dict"], second["state_dict"], atol=0, rtol=0)
+    for one, other in zip(first["optimizer_states"], second["optimizer_states"], strict=True):
+        assert_close(one["state"], other["state"], atol=0, rtol=0)
+    for tag in "loss/policy", "loss/value", "reward/total":
+        assert curve(a, tag) == curve(b, tag)
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def make_agent(name="tiny", env="frozenlake", backbone=None, max_reply_tokens=12, **options):
+def make_agent(
+    name="tiny", env="frozenlake", backbone=None, engine=None, max_reply_tokens=12, **options
+):
     """An agent with its networks, outside any trainer."""
     torch.manual_seed(0)
     agent = Agent(
         backbone=BackboneConfig(str(name), **{"precision": "fp32", **(backbone or {})}),
+        engine=EngineConfig(**(engine or {})),
         sampling=SamplingConfig(max_reply_tokens=max_reply_tokens),
         **{"repeat_format": False, **options},
     )
-    agent.prepare(make_task(EnvConfig(env)), torch.device("cpu"))
+    agent.prepare(make_task(EnvConfig(env)), Machine(torch.device("cpu")))
+    agent.load_networks()
     agent.configure_model()
     agent.manual_backward = torch.Tensor.backward
     torch.nn.init.normal_(agent.critic.head.weight)
@@ -79,7 +102,8 @@ def make_games(agent, seeds):
 
 def ragged_rollout(agent, seeds=range(5)):
     """Replies of many lengths, some of them cut, in episodes of one to four turns."""
-    agent.actor.ban[agent.rules.chat.end_id] = agent.reference.ban[agent.rules.chat.end_id] = 4.0
+    for network in agent.actor, agent.reference, agent.team.sampler():
+        network.ban[agent.rules.chat.end_id] = 4.0
     games = make_games(agent, seeds)
     for seed, game in zip(seeds, games, strict=True):
 
@@ -89,6 +113,23 @@ def ragged_rollout(agent, seeds=range(5)):
 
         game.answer = answer
     return agent.play(games)
+
+
+def replies(rollout):
+    return [[turn.reply.ids for turn in episode.turns] for episode in rollout.episodes]
+
+
+def targets_for(agent, rollout):
+    estimates = agent.estimate(rollout, Batcher.of(agent.actor, 4096, rollout))
+    return targets_of(rollout, estimates, (), agent.advantages, turn_gamma=0.9)
+
+
+def gradients(agent, rollout, targets, budget=4096):
+    agent.zero_grad()
+    batcher = Batcher.of(agent.actor, budget, rollout)
+    for terms in agent.actor_terms, agent.critic_terms:
+        agent.accumulate(terms, batcher, [4, 0, 3, 2], targets)
+    return {name: p.grad for name, p in agent.named_parameters() if p.requires_grad}
 
 
 def reply(action="Up", belief="goal above left", prediction="goal same left"):

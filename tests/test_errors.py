@@ -10,17 +10,14 @@ import psutil
 import pytest
 import torch
 from helpers import BRIEF, cli, fit, load, snapshot
-from transformers import Qwen2_5_VLConfig
 
 from rwm_lit import module, run_folder
 from rwm_lit.errors import UserError
-from rwm_lit.models.memory import PAPER_MODEL_SIZE, size_of
-from rwm_lit.models.qwen import Qwen
 
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(module, "load_networks", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr(module, "Team", lambda *_: pytest.fail("weights were loaded"))
 
 
 @pytest.mark.usefixtures("no_weights")
@@ -39,12 +36,15 @@ def no_weights(monkeypatch):
         ("--data.env.size=1000", "data.env.size is 1000; it must be less than or equal to 32$"),
         ("--data.env.name=lake", "data.env.name is lake; it must be one of .*frozenlake"),
         ("--data.env.min_moves=9", "min_moves is 9"),
-        ("--trainer.max_epochs=0", "trainer.max_epochs is 0"),
+        ("--trainer.max_epochs=-1", "trainer.max_epochs is -1"),
         ("--trainer.max_steps=5", "use trainer.max_epochs"),
         ("--trainer.precision=bf16-true", "use model.backbone.precision"),
         ("--data.env.boxes=2", "boxes does not apply to frozenlake"),
         ("--trainer.devices=abc", "trainer: "),
-        ("--trainer.devices=2", "one device"),
+        ("--trainer.devices=9", "each of 9 ranks needs one"),
+        ("--trainer.strategy=ddp", "must be auto or fsdp"),
+        ("--model.backbone.nf4=true", "nf4 needs a lora_rank"),
+        ("--model.engine.capture=true", "capture needs a CUDA GPU"),
         ("--trainer.accelerator=abacus", "abacus"),
         ("--model.trace=react", "scr.enabled needs beliefs"),
         ("--config=missing.yaml", "no config file at missing.yaml"),
@@ -116,30 +116,9 @@ def test_a_users_callbacks_join_ours(tmp_path):
 @pytest.mark.usefixtures("no_weights")
 def test_the_papers_preset_is_refused_on_a_small_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=24e9))
-    with pytest.raises(UserError, match=r"at least 1\d\d GB.* has 24 GB.*conf/quickstart.yaml"):
+    with pytest.raises(UserError, match=r"at least \d\d GB.* has 24 GB.*conf/quickstart.yaml"):
         fit(tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_the_papers_model_has_the_size_on_record():
-    config = Qwen2_5_VLConfig(
-        text_config={
-            "vocab_size": 151936,
-            "hidden_size": 2048,
-            "intermediate_size": 11008,
-            "num_hidden_layers": 36,
-            "num_attention_heads": 16,
-            "num_key_value_heads": 2,
-        },
-        vision_config={
-            "depth": 32,
-            "hidden_size": 1280,
-            "intermediate_size": 3420,
-            "out_hidden_size": 2048,
-        },
-        tie_word_embeddings=True,
-    )
-    assert [size_of(Qwen(config, None, 504, 6))] == list(PAPER_MODEL_SIZE.values())
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,9 @@ import sys
 import pytest
 import torch
 import yaml
-from helpers import BRIEF, ROOT, cli, curve, events, fit, load, reply, snapshot
+from helpers import BRIEF, ROOT, assert_same_run, cli, curve, events, fit, load, reply, snapshot
 from lightning import Callback
 from lightning.pytorch.callbacks import Checkpoint
-from torch.testing import assert_close
 
 from rwm_lit.callbacks import saturation
 from rwm_lit.cli import FitCLI
@@ -32,16 +31,6 @@ TAGS = """
     grad_norm/actor grad_norm/critic train/format_rate train/truncation_rate
     time/iteration time/vision time/decode time/scr time/actor_update
 """
-
-
-def assert_same_run(a, b):
-    first, second = load(a / "last.ckpt"), load(b / "last.ckpt")
-    assert first["iteration"] == second["iteration"]
-    assert_close(first["state_dict"], second["state_dict"], atol=0, rtol=0)
-    for one, other in zip(first["optimizer_states"], second["optimizer_states"], strict=True):
-        assert_close(one["state"], other["state"], atol=0, rtol=0)
-    for tag in "loss/policy", "loss/value", "reward/total":
-        assert curve(a, tag) == curve(b, tag)
 
 
 class Each(Callback):

@@ -3,7 +3,7 @@ import ast
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "seeding", "stopwatch"},
+    {"errors", "seeding", "stopwatch", "ranks", "offload"},
     {"config"},
     {"episode"},
     {"algo"},
@@ -12,7 +12,8 @@ LAYERS = [
     {"models"},
     {"rollout"},
     {"rewards"},
-    {"experience", "warm_start", "checkpoint"},
+    {"experience", "checkpoint", "optimizers"},
+    {"warm_start", "learner", "strategy"},
     {"module"},
     {"datamodule"},
     {"callbacks"},

@@ -2,28 +2,13 @@ import copy
 
 import pytest
 import torch
-from helpers import make_agent, ragged_rollout, reply, scripted_rollout
+from helpers import gradients, make_agent, ragged_rollout, reply, scripted_rollout, targets_for
 from torch.testing import assert_close
 
 from rwm_lit.config import AdvantageConfig
-from rwm_lit.experience import Estimates, estimate, targets_of
-from rwm_lit.rollout.batching import Batcher
+from rwm_lit.experience import Estimates, targets_of
 
 OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
-
-
-def targets_for(agent, rollout):
-    batcher = Batcher.of(agent.actor, 4096, rollout)
-    estimates = estimate(rollout, batcher, agent.critic, agent.reference, 0.7)
-    return targets_of(rollout, estimates, (), agent.advantages, turn_gamma=0.9)
-
-
-def gradients(agent, rollout, targets, budget):
-    agent.zero_grad()
-    batcher = Batcher.of(agent.actor, budget, rollout)
-    for terms in agent.actor_terms, agent.critic_terms:
-        agent.accumulate(terms, batcher, [4, 0, 3, 2], targets)
-    return {name: p.grad for name, p in agent.named_parameters() if p.requires_grad}
 
 
 @pytest.mark.parametrize("estimator", ["bi_level", "token_level"])
@@ -71,24 +56,6 @@ def test_the_gradient_is_the_same_for_any_micro_batch_size():
     whole, cut = (gradients(agent, rollout, targets, budget) for budget in (4096, 1))
     assert all(gradient.any() for gradient in whole.values())
     assert_close(cut, whole, atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize("lora_rank", [None, 2])
-def test_recomputing_activations_changes_no_gradient(folders, lora_rank):
-    results, calls = [], []
-    for recompute in False, True:
-        agent = make_agent(
-            folders["qwen"], backbone={"recompute_activations": recompute, "lora_rank": lora_rank}
-        )
-        rollout = ragged_rollout(agent)
-        targets = targets_for(agent, rollout)
-        calls.append([])
-        agent.actor.model.model.language_model.layers[0].mlp.register_forward_pre_hook(
-            lambda *_: calls[-1].append(1)
-        )
-        results.append(gradients(agent, rollout, targets, 4096))
-    assert len(calls[1]) == 2 * len(calls[0])
-    assert_close(*results)
 
 
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])

@@ -132,7 +132,7 @@ def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, mo
             logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
             logits[:, agent.rules.chat.banned_ids] = -torch.inf
             expected[i, j] = logits.log_softmax(-1)[range(len(name)), name].sum()
-    scores = scorer.scores(agent.actor, [Transition(*pair) for pair in pairs], 4096)
+    scores = scorer.scores(agent.actor, [Transition(*pair) for pair in pairs], agent.plan)
     assert_close(scores, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
 
 
@@ -142,7 +142,7 @@ def test_identical_belief_pairs_are_scored_once():
     embedding.register_forward_hook(lambda _, inputs, __: computed[-1].append(len(inputs[0])))
     for copies in 1, 50:
         computed.append([])
-        Scorer(agent.rules).scores(agent.actor, [Transition("a", "b")] * copies, 4096)
+        Scorer(agent.rules).scores(agent.actor, [Transition("a", "b")] * copies, agent.plan)
     assert computed[0] == computed[1]
 
 

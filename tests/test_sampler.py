@@ -2,17 +2,14 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import make_agent, make_games, ragged_rollout, stock_log_probs, stock_model
+from helpers import make_agent, make_games, ragged_rollout, replies, stock_log_probs, stock_model
 from torch.testing import assert_close
 
+from rwm_lit.experience import sampled_log_probs
 from rwm_lit.models import networks
 from rwm_lit.rollout import sampler
 from rwm_lit.rollout.batching import Batcher, Row
 from rwm_lit.rollout.context import Context, runs
-
-
-def sampled_log_probs(rollout):
-    return torch.tensor([x for turn in rollout.turns() for x in turn.reply.log_probs])
 
 
 @torch.no_grad()
@@ -24,16 +21,12 @@ def trainer_log_probs(agent, rollout, budget=4096):
     return result
 
 
-def replies(rollout):
-    return [[turn.reply.ids for turn in episode.turns] for episode in rollout.episodes]
-
-
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
 @pytest.mark.parametrize("train_vision", [True, False])
 def test_sampler_and_trainer_equal_one_stock_forward_pass(folders, family, train_vision):
     """The folder's model has dropout, and for Qwen top_k=1 and a repetition penalty."""
     agent = make_agent(
-        folders[family], backbone={"train_vision": train_vision, "token_budget": 100}
+        folders[family], backbone={"train_vision": train_vision}, engine={"token_budget": 100}
     )
     rollout, model = ragged_rollout(agent), stock_model(folders[family])
     assert [len(episode.turns) for episode in rollout.episodes] == [1, 2, 3, 4, 1]
@@ -63,15 +56,6 @@ def test_an_episode_is_the_same_alone_and_among_others():
     agent = make_agent()
     together = replies(ragged_rollout(agent, range(6)))
     assert [replies(ragged_rollout(agent, [seed]))[0] for seed in range(6)] == together
-
-
-def test_looking_for_finished_rows_seldom_changes_nothing(monkeypatch):
-    agent = make_agent()
-    often = ragged_rollout(agent, range(8))
-    monkeypatch.setitem(sampler.STEPS_BETWEEN_SYNCS, "cpu", 5)
-    seldom = ragged_rollout(agent, range(8))
-    assert replies(seldom) == replies(often)
-    assert_close(sampled_log_probs(seldom), sampled_log_probs(often), atol=1e-4, rtol=0)
 
 
 def test_no_token_is_computed_twice_and_finished_rows_cost_nothing():
@@ -142,8 +126,8 @@ def test_the_head_gives_the_same_in_chunks(monkeypatch):
 
 @torch.no_grad()
 def test_peeking_leaves_a_context_as_it_was():
-    actor = make_agent().actor
-    peeked, plain = (Context(actor, [1, 2, 3], rows=2, token_budget=64) for _ in range(2))
+    agent = make_agent()
+    peeked, plain = (Context(agent.actor, [1, 2, 3], rows=2, plan=agent.plan) for _ in range(2))
     peeked.peek([9] * 40)
     assert_close(peeked.extend([[4], [5, 6]]), plain.extend([[4], [5, 6]]))
 

@@ -15,6 +15,7 @@ model:
     lora_rank: 16
     train_vision: false
     image_size: null
+  engine:
     token_budget: 2048
   sampling:
     max_reply_tokens: 128

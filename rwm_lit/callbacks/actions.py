@@ -30,7 +30,8 @@ TESTS = {
 
 class ActionMetrics(RolloutCallback):
     def __init__(self) -> None:
-        self._shares = {name: MeanMetric() for name in TESTS}
+        # Every rank holds the whole rollout already.
+        self._shares = {name: MeanMetric(sync_on_compute=False) for name in TESTS}
 
     def after_update(self, agent: Agent, rollout: Rollout) -> None:
         for name, share in self._shares.items():

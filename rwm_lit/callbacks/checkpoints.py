@@ -6,10 +6,12 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from rwm_lit import ranks
 from rwm_lit.callbacks.base import agent_of, is_due, tensorboard_of
 from rwm_lit.callbacks.stopping import Stopped, Stopping
 from rwm_lit.callbacks.validation import Validation
-from rwm_lit.checkpoint import BEST, FORMAT_VERSION, LAST
+from rwm_lit.checkpoint import BEST, FORMAT_VERSION, LAST, duplicate
+from rwm_lit.errors import UserError
 
 
 class Checkpoints(Checkpoint):
@@ -21,16 +23,23 @@ class Checkpoints(Checkpoint):
         self._every, self._settings = every, settings
         self._validation, self._stopping = validation, stopping
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if len(set(ranks.gather(self._validation.new_folder))) > 1:
+            raise UserError("only some ranks see a checkpoint; all nodes must share the run folder")
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (Path(trainer.default_root_dir) / LAST).exists():
+        if self._validation.new_folder:
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        signal = self._stopping.signal  # read once: a later one waits for the next iteration
+        signal = max(
+            ranks.gather(self._stopping.signal)
+        )  # a later one waits for the next iteration
         if signal or is_due(trainer, self._every) or self._is_best(trainer):
             self._save(trainer)
         if signal and not is_due(trainer, None):
-            raise Stopped(signal)
+            # The first rank's launcher would take any other status for a crash, and kill it.
+            raise Stopped(signal) if trainer.is_global_zero else SystemExit(0)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -44,6 +53,8 @@ class Checkpoints(Checkpoint):
     def _save(self, trainer: Trainer) -> None:
         tensorboard_of(trainer).flush()  # a resume will not log these iterations again
         folder = Path(trainer.default_root_dir)
-        if self._is_best(trainer):
-            trainer.save_checkpoint(folder / BEST, weights_only=False)
-        trainer.save_checkpoint(folder / LAST, weights_only=False)
+        best = self._is_best(trainer)
+        # The best comes first: after a crash between the two, this iteration is run again.
+        trainer.save_checkpoint(folder / (BEST if best else LAST), weights_only=False)
+        if best and trainer.is_global_zero:
+            duplicate(folder / BEST, folder / LAST)

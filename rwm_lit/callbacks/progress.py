@@ -24,7 +24,11 @@ class Progress(ProgressBar):
         self._first, self._started = agent_of(trainer).iteration, time.monotonic()
         self._total = trainer.max_epochs or 0
         self._bar = tqdm(
-            desc="PPO", total=self._total, initial=self._first, leave=False, disable=None
+            desc="PPO",
+            total=self._total,
+            initial=self._first,
+            leave=False,
+            disable=None if trainer.is_global_zero else True,
         )
         latest = self._validation.history[-1]
         for name, score in latest.items():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rwm_lit import ranks
 from rwm_lit.algo import scr
 from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
 from rwm_lit.config import NonNegative, ScorerConfig, ScrVariant
@@ -65,8 +66,11 @@ class SelfConsistency(RolloutCallback):
             written = [case.following.trace.retrospection for case in cases]
             scores = torch.stack([scorer.written_scores(text) for text in written])
         else:
-            transitions = [case.transition for case in cases]
-            scores = scorer.scores(agent.actor, transitions, agent.backbone.token_budget)
+            actor, transitions = agent.team.sampler(), [case.transition for case in cases]
+            rows = ranks.spread(
+                lambda own: scorer.scores(actor, own, agent.plan).tolist(), transitions
+            )
+            scores = torch.tensor(rows)
         executed = torch.tensor([case.turn.trace.action for case in cases])
         values = self._formula(scores, executed, [case.uniform for case in cases])
         alpha = agent.rules.prompts.task.alpha if self.alpha is None else self.alpha

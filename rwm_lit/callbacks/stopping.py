@@ -22,10 +22,12 @@ class Stopped(SystemExit):
 class Stopping(Callback):
     """Replaces Lightning's handlers, which can exit without saving, and then with status 0."""
 
-    def __init__(self) -> None:
-        self.signal = 0
+    def __init__(self, iterations: int) -> None:
+        self.signal, self._iterations = 0, iterations
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Told of zero epochs any earlier, Lightning would skip the first validation and save.
+        trainer.fit_loop.max_epochs = self._iterations
         for number in SIGNALS:  # Lightning puts the earlier handlers back when the run ends
             signal.signal(number, self._note)
 

@@ -12,7 +12,6 @@ from rwm_lit.callbacks.actions import is_valid
 from rwm_lit.callbacks.base import agent_of, data_of, is_due, tensorboard_of
 from rwm_lit.callbacks.episodes import episode_metrics
 from rwm_lit.callbacks.samples import write_samples
-from rwm_lit.checkpoint import LAST
 from rwm_lit.rewards.judge import judge_turn, summarize
 
 SAMPLES = 4
@@ -21,7 +20,8 @@ SAMPLES = 4
 class Validation(Callback):
     """Not Lightning's validation loop, which neither starts nor ends a run with a result."""
 
-    def __init__(self) -> None:
+    def __init__(self, new_folder: bool) -> None:
+        self.new_folder = new_folder  # a new run, or a branch
         self.history: list[dict[str, float]] = []
         self._started = time.monotonic()
         self._yardsticks: dict[str, float] = {}
@@ -29,7 +29,7 @@ class Validation(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = data_of(trainer)
         self._yardsticks = data.task.yardstick_scores(data.val_levels)
-        if not (Path(trainer.default_root_dir) / LAST).exists():  # a new run, or a branch
+        if self.new_folder:
             self.history = []
             self._validate(trainer)
 
@@ -46,7 +46,7 @@ class Validation(Callback):
 
     def _validate(self, trainer: Trainer) -> None:
         agent, data, start = agent_of(trainer), data_of(trainer), time.monotonic()
-        episodes = [e for rollout in data.validation_rollouts() for e in rollout.episodes]
+        episodes = data.validation_episodes()
         verdicts = [judge_turn(turn, data.task.kinds) for e in episodes for turn in e.turns]
         metrics = episode_metrics(episodes) | summarize(verdicts) | self._yardsticks
         metrics["valid_actions"] = fmean(is_valid(turn) for e in episodes for turn in e.turns)
@@ -57,11 +57,10 @@ class Validation(Callback):
         self.history.append(
             {"iteration": agent.iteration, "seconds": now - self._started} | metrics
         )
-        folder = Path(trainer.default_root_dir)
-        write_samples(
-            episodes[:SAMPLES], agent.iteration, tensorboard_of(trainer), folder / "episodes"
-        )
-        self._write_history(folder / "validation.csv")
+        if trainer.is_global_zero:
+            folder, board = Path(trainer.default_root_dir), tensorboard_of(trainer)
+            write_samples(episodes[:SAMPLES], agent.iteration, board, folder / "episodes")
+            self._write_history(folder / "validation.csv")
 
     def _write_history(self, path: Path) -> None:
         columns = list(dict.fromkeys(name for row in self.history for name in row))

@@ -9,6 +9,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
+from rwm_lit import ranks
 from rwm_lit.callbacks.base import agent_of
 from rwm_lit.config import ScorerConfig, WarmStartConfig
 from rwm_lit.models.tiny import TINY
@@ -27,19 +28,20 @@ class WarmStart(Callback):
     ) -> None:
         self.config, self._scorer, self._settings = config, scorer, settings
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.ckpt_path or not self.config.steps:  # every checkpoint comes after it
-            return
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Before sharding. Each rank trains alike, so their number changes nothing."""
         agent = agent_of(trainer)
         # `tiny` has had no pretraining, so here it also trains the weights that PPO leaves frozen.
         frozen = [p for p in agent.actor.parameters() if not p.requires_grad]
         thawed = frozen if agent.backbone.name == TINY else []
         for parameter in thawed:
             parameter.requires_grad_(True)
+        agent.team.place_actor()
+        trained = {name: p for name, p in agent.actor.named_parameters() if p.requires_grad}
         if self.config.shared:
             train_or_read(
                 Path(self.config.shared).expanduser(),
-                {name: p for name, p in agent.actor.named_parameters() if p.requires_grad},
+                trained,
                 self._settings,
                 lambda: self._train(trainer, Syllabus.of_all_methods(agent.rules)),
             )
@@ -47,14 +49,15 @@ class WarmStart(Callback):
             self._train(trainer, Syllabus.of_run(agent.rules, self._scorer))
         for parameter in thawed:
             parameter.requires_grad_(False)
-        agent.start_from_actor()
+        for parameter in trained.values():
+            ranks.copy_from_first(parameter.data)  # devices may round differently
 
     def _train(self, trainer: Trainer, syllabus: Syllabus) -> None:
         agent, steps = agent_of(trainer), self.config.steps
         lessons = warm_start(
-            agent.actor, syllabus, self.config, agent.seed, agent.backbone.token_budget
+            agent.actor, syllabus, self.config, agent.seed, agent.plan.token_budget
         )
-        quiet = None if trainer.progress_bar_callback else True
+        quiet = None if trainer.progress_bar_callback and trainer.is_global_zero else True
         losses = []
         for step, loss in enumerate(
             tqdm(lessons, "warm start", steps, leave=False, disable=quiet), 1

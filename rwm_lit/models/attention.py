@@ -65,6 +65,7 @@ class SharedOpening:
         return torch.cat([opening[0].transpose(0, 1), self._rows.unpad(rest)])
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _dispatch(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, layout: Layout, **__: Any
 ) -> tuple[Tensor, None]:
@@ -74,3 +75,4 @@ def _dispatch(
 
 
 AttentionInterface.register(PACKED, _dispatch)
+torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every length

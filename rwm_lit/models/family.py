@@ -1,10 +1,10 @@
 """What differs between model families."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -19,6 +19,7 @@ class Family(ABC):
     attention: ClassVar[dict[str, str]]  # the implementation for each part of the config
     text_path: ClassVar[str]
     vision_paths: ClassVar[tuple[str, ...]]
+    vision_blocks_path: ClassVar[str]
 
     def __init__(self, config: Any, processor: Any, image_size: int | None, cells: int) -> None:
         self.config, self.processor = config, processor
@@ -34,15 +35,35 @@ class Family(ABC):
         size = self.image_size, self.image_size
         return np.array(Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC))
 
-    def pixels(self, frames: Sequence[Frame]) -> Tensor:
-        """The processor's pixel values, one entry of the first axis for each frame."""
-        values: Tensor = self.processor.image_processor(
-            [self.scaled(frame) for frame in frames],
-            do_resize=False,
-            input_data_format="channels_last",
-            return_tensors="pt",
-        )["pixel_values"]
-        return self._by_frame(values, len(frames))
+    def pixels(self, scaled: Tensor) -> Tensor:
+        """What the processor makes of [images, height, width, 3] bytes, but on their device.
+
+        The processor itself takes 26 ms for one image of the paper's size.
+        """
+        images = self.processor.image_processor
+        mean, std = (
+            torch.tensor(x).to(scaled.device) for x in (images.image_mean, images.image_std)
+        )
+        return self._arrange((scaled / (1 / images.rescale_factor) - mean) / std)
+
+    def verify_pixels(self, frame: Frame) -> None:
+        """Check `pixels` against the model's own processor."""
+        scaled = self.scaled(frame)
+        theirs = self.processor.image_processor(
+            [scaled], do_resize=False, input_data_format="channels_last", return_tensors="pt"
+        )["pixel_values"].flatten()
+        ours = self.pixels(torch.from_numpy(scaled)[None]).flatten()
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-5):
+            raise UserError("the model's image processor does more than rescale and normalize")
+
+    def tune(self, model: Any) -> None:  # noqa: B027
+        """Swap slow layers for equal ones."""
+
+    def text_blocks(self, model: nn.Module) -> Any:
+        return model.get_submodule(f"{self.text_path}.layers")
+
+    def vision_blocks(self, model: nn.Module) -> Any:
+        return model.get_submodule(self.vision_blocks_path)
 
     def vision_parameters(self, model: nn.Module) -> list[nn.Parameter]:
         return [p for path in self.vision_paths for p in model.get_submodule(path).parameters()]
@@ -65,4 +86,5 @@ class Family(ABC):
         """The vision tower: [images, ...] to [images, image tokens, width]."""
 
     @abstractmethod
-    def _by_frame(self, values: Tensor, frames: int) -> Tensor: ...
+    def _arrange(self, colours: Tensor) -> Tensor:
+        """From [images, height, width, 3] to the layout that the tower takes."""

@@ -1,6 +1,5 @@
-"""From a model's name to its family, and then to actor, critic and reference."""
+"""From a model's name to its family, and then to its weights."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,11 @@ import peft
 import torch
 from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError
-from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from rwm_lit.config import BackboneConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.family import Family
-from rwm_lit.models.networks import Actor, Critic
 from rwm_lit.models.qwen import Qwen
 from rwm_lit.models.smolvlm import SmolVLM
 from rwm_lit.models.tiny import TINY, Senses, tiny_config, tiny_processor
@@ -43,41 +40,12 @@ def open_family(backbone: BackboneConfig, cells: int, senses: Senses | None) -> 
     return family(config, processor, backbone.image_size, cells)
 
 
-def compute_dtype(backbone: BackboneConfig, device: torch.device) -> torch.dtype:
-    if backbone.precision != "auto":
-        return torch.bfloat16 if backbone.precision == "bf16" else torch.float32
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native and backbone.name != TINY else torch.float32
-
-
-def load_networks(
-    backbone: BackboneConfig,
-    family: Family,
-    banned: list[int],
-    dtype: torch.dtype,
-    value_scale: float,
-) -> tuple[Actor, Critic, Actor]:
-    """Actor, critic and reference. They share every weight that PPO does not train."""
-    # The warm start trains even the frozen weights of `tiny`, so they all stay fp32.
-    frozen_dtype = torch.float32 if backbone.name == TINY else dtype
-    all_frozen = backbone.lora_rank and not backbone.train_vision
-    model = _load_model(backbone, family, frozen_dtype if all_frozen else torch.float32)
+def load_model(backbone: BackboneConfig, family: Family) -> Any:
+    """On the host, in the precision that it was stored in. PPO trains what requires gradients."""
+    model = _read_model(backbone, family)
     _choose_trainable(model, backbone, family)
-    _cast(model, frozen_dtype)
-    if backbone.recompute_activations:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
-        model.disable_input_require_grads()
-    model.train()  # recomputation needs it, and packed attention has no dropout
-    reference = _twin(model).requires_grad_(False)
-    _cast(reference, frozen_dtype)
-    return (
-        Actor(model, family, dtype, banned),
-        Critic(_twin(model), family, dtype, value_scale),
-        Actor(reference, family, dtype, banned),
-    )
+    family.tune(model)
+    return model.train()  # as Lightning expects; packed attention has no dropout
 
 
 def _choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> None:
@@ -95,21 +63,15 @@ def _choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> N
         parameter.requires_grad_(backbone.train_vision)
 
 
-@torch.no_grad()
-def copy_weights(source: nn.Module, target: nn.Module) -> None:
-    weights = dict(source.named_parameters())
-    for name, parameter in target.named_parameters():
-        if name in weights and weights[name] is not parameter:
-            parameter.copy_(weights[name])
-
-
-def _load_model(backbone: BackboneConfig, family: Family, dtype: torch.dtype) -> Any:
-    settings = {"dtype": dtype, "attn_implementation": dict(family.attention)}
+def _read_model(backbone: BackboneConfig, family: Family) -> Any:
+    settings = {"attn_implementation": dict(family.attention)}
     if backbone.name == TINY:
-        return AutoModelForImageTextToText.from_config(family.config, **settings)
+        return AutoModelForImageTextToText.from_config(
+            family.config, dtype=torch.float32, **settings
+        )
     try:
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
-            _source(backbone), output_loading_info=True, **settings
+            _source(backbone), dtype="auto", output_loading_info=True, **settings
         )
     except (OSError, SafetensorError) as error:
         raise _unreadable(backbone, error) from error
@@ -117,19 +79,6 @@ def _load_model(backbone: BackboneConfig, family: Family, dtype: torch.dtype) ->
     if report["missing_keys"]:
         raise UserError(f"model {backbone.name!r} has no weights for {min(report['missing_keys'])}")
     return model
-
-
-def _cast(model: nn.Module, frozen_dtype: torch.dtype) -> None:
-    # Not `model.to`: bf16 would round small updates away, and blur the rotary buffers.
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(
-            torch.float32 if parameter.requires_grad else frozen_dtype
-        )
-
-
-def _twin(model: Any) -> Any:
-    """A copy with its own trainable weights and the same frozen ones."""
-    return copy.deepcopy(model, {id(p): p for p in model.parameters() if not p.requires_grad})
 
 
 def _source(backbone: BackboneConfig) -> str:

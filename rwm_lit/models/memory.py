@@ -1,48 +1,141 @@
-"""Refusing a model that cannot fit, before any of it is loaded."""
+"""How many bytes each phase of a run holds on one device. These are sums, not measurements."""
 
-import copy
-
-import psutil
-import torch
-from transformers import AutoModelForImageTextToText
+import math
+from dataclasses import dataclass
 
 from rwm_lit.config import BackboneConfig
-from rwm_lit.errors import UserError
-from rwm_lit.models.family import Family
+from rwm_lit.models.networks import LOGITS_A_CHUNK
+from rwm_lit.models.size import Size, Tower
 
-Size = tuple[int, int]  # parameters in the text model and in the vision tower
-
-# Known here, so that the paper's preset is refused at once, even with no network.
-PAPER_MODEL_SIZE = {"Qwen/Qwen2.5-VL-3B-Instruct": (3_085_938_688, 668_684_288)}
-
-
-def size_of(family: Family) -> Size:
-    with torch.device("meta"):
-        model = AutoModelForImageTextToText.from_config(copy.deepcopy(family.config))
-    vision = sum(p.numel() for p in family.vision_parameters(model))
-    return sum(p.numel() for p in model.parameters()) - vision, vision
+MOMENT_BYTES = {32: 8.0, 8: 2 + 8 / 256}  # AdamW's two, with a scale for each block of 256
+NF4_BYTES = 0.5 + 4 / 64
+LOGIT_BYTES = 24  # a chunk's logits, log-probabilities, probabilities and their gradients
 
 
-def least_bytes(backbone: BackboneConfig, size: Size, dtype: torch.dtype) -> int:
-    """Weights and optimizer state. Activations and the sampler's cache come on top."""
-    text, vision = size
-    trained = (0 if backbone.lora_rank else text) + (vision if backbone.train_vision else 0)
-    # Actor and critic each hold fp32 weights and two Adam moments; one has gradients at a time.
-    # The reference's copy of trained weights and the shared frozen ones make one narrow model.
-    return trained * (2 * 12 + 4) + (text + vision) * dtype.itemsize
+@dataclass(frozen=True)
+class Workload:
+    """Tokens at their most, when every reply reaches its limit."""
+
+    training_row: int
+    sampled_row: int  # validation's replies may be longer
+    turn_prompt: int
+    image: int
+    warm_start: bool = False
+
+    @classmethod
+    def least(cls) -> "Workload":
+        """For a refusal that need not wait for the model's tokenizer."""
+        return cls(training_row=1, sampled_row=1, turn_prompt=1, image=0)
 
 
-def check_fits(
-    backbone: BackboneConfig, size: Size, dtype: torch.dtype, device: torch.device
-) -> None:
-    if device.type == "cuda":
-        place, total = "GPU", torch.cuda.get_device_properties(device).total_memory
-    else:
-        place, total = "machine", psutil.virtual_memory().total
-    if (needed := least_bytes(backbone, size, dtype)) > total:
-        smaller = "conf/model/qwen_lora.yaml (one GPU) or " if device.type == "cuda" else ""
-        raise UserError(
-            f"training {backbone.name} this way needs at least {needed / 1e9:.0f} GB of memory and "
-            f"this {place} has {total / 1e9:.0f} GB; "
-            f"add --config {smaller}conf/model/smolvlm.yaml, or start with conf/quickstart.yaml"
-        )
+@dataclass(frozen=True)
+class Savings:
+    optimizer_bits: int = 32
+    recompute: float = 0.0  # the share of blocks
+    offload: bool = False
+
+
+@dataclass(frozen=True)
+class Footprint:
+    size: Size
+    backbone: BackboneConfig
+    workload: Workload
+    narrow: int  # bytes a number in arithmetic
+    token_budget: int
+    ranks: int
+
+    def peak(self, savings: Savings) -> float:
+        """The largest phase, with room for one row in the sampler's cache."""
+        one_row = self.workload.sampled_row * self.cache_a_token
+        phases = [self.sampling(savings) + one_row, self.update(savings)]
+        if self.workload.warm_start:  # of the actor alone, whole, with 32-bit moments
+            whole = self._frozen * self.narrow + self._trained * (16 + self.narrow)
+            phases.append(whole + self.activations(savings.recompute))
+        return max(phases)
+
+    def sampling(self, savings: Savings) -> float:
+        """Without the cache, which gets what is left."""
+        idle = 0 if savings.offload else self._reference + 2 * self._moments(savings)
+        copy = self._trained * self.narrow if self.narrow < 4 or self.ranks > 1 else 0
+        text, vision, tokens = self.size.text, self.size.vision, self._pass_tokens
+        patches = tokens * self.size.patches_a_token
+        one_block = max(tokens * self._block(text), patches * self._block(vision))
+        return self._weights + idle + copy + one_block + self._logits
+
+    def update(self, savings: Savings) -> float:
+        """One network at a time has gradients."""
+        idle = 0 if savings.offload else self._reference + self._moments(savings)
+        gradients = 4 * self._trained / self.ranks
+        if self.ranks == 1:
+            working = self._trained * self.narrow * (self.narrow < 4)  # autocast's copies
+        else:  # gathered weights, and their gradients before and during reduction
+            in_other_blocks = self._trained_in_blocks * max(0, 1 - 2 / self.size.text.blocks)
+            working = (self._trained - in_other_blocks) * (2 * self.narrow + 4)
+        held = self._weights + idle + self._moments(savings) + gradients + working
+        return held + self.activations(savings.recompute) + self._logits
+
+    def activations(self, recompute: float) -> float:
+        """What one pass keeps for its backward pass."""
+        tokens = self._pass_tokens
+        kept = self._kept(self.size.text, tokens, recompute)
+        if self.backbone.train_vision:
+            images = tokens // self.workload.turn_prompt
+            patches = images * self.workload.image * self.size.patches_a_token
+            kept += self._kept(self.size.vision, patches, recompute)
+        return kept
+
+    def host(self, savings: Savings) -> float:
+        """What a GPU run keeps in host memory: offloaded state, or a gathered checkpoint."""
+        state = self._reference + 2 * self._moments(savings)
+        if self.ranks > 1:
+            return state * self.ranks + 8 * self._trained
+        return state * savings.offload
+
+    @property
+    def cache_a_token(self) -> int:
+        return self.size.cached_numbers * self.narrow
+
+    @property
+    def _trained_in_blocks(self) -> int:
+        rank = self.backbone.lora_rank
+        return rank * self.size.projection_sides if rank else self.size.projections
+
+    @property
+    def _trained(self) -> int:
+        text = self._trained_in_blocks if self.backbone.lora_rank else self.size.text.parameters
+        return text + self.size.vision.parameters * self.backbone.train_vision
+
+    @property
+    def _frozen(self) -> int:
+        text = self.size.text.parameters if self.backbone.lora_rank else 0
+        return text + self.size.vision.parameters * (not self.backbone.train_vision)
+
+    @property
+    def _weights(self) -> float:
+        """Actor's and critic's own, and the frozen ones that all networks share."""
+        saved = self.size.projections * (self.narrow - NF4_BYTES) * self.backbone.nf4
+        return 2 * 4 * self._trained / self.ranks + self._frozen * self.narrow - saved
+
+    @property
+    def _reference(self) -> float:
+        return self._trained * self.narrow / self.ranks
+
+    @property
+    def _pass_tokens(self) -> int:
+        return max(self.token_budget, self.workload.training_row)
+
+    @property
+    def _logits(self) -> int:
+        return min(LOGITS_A_CHUNK, self._pass_tokens * self.size.vocabulary) * LOGIT_BYTES
+
+    def _moments(self, savings: Savings) -> float:
+        return MOMENT_BYTES[savings.optimizer_bits] * self._trained / self.ranks
+
+    def _block(self, tower: Tower) -> int:
+        """Bytes a token that one uncompiled block keeps. Its two norms work in fp32."""
+        return tower.width * (8 + 11 * self.narrow) + tower.mlp_width * 4 * self.narrow
+
+    def _kept(self, tower: Tower, tokens: int, recompute: float) -> int:
+        recomputed = math.ceil(recompute * tower.blocks)
+        whole = max(1, tower.blocks - recomputed)
+        return tokens * (whole * self._block(tower) + recomputed * tower.width * self.narrow)

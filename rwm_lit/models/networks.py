@@ -74,16 +74,16 @@ class Backbone(nn.Module):
         positions = before + shift.repeat_interleave(lengths) + offsets[:, index] * in_image
         return ids.to(self.device), positions.to(self.device), after[ends - 1] + shift
 
-    def encode(self, pixels: Tensor) -> Tensor:
-        return self.family.encode(self.model, pixels.to(self.device))
+    def encode(self, scaled: Tensor) -> Tensor:
+        return self.family.encode(self.model, self.family.pixels(scaled.to(self.device)))
 
     def hidden(self, tokens: Tokens, features: Tensor | None = None) -> Tensor:
         """The last hidden state of each token. `features` holds the images in order."""
         text_model = self.model.get_submodule(self.family.text_path)
-        embeddings = text_model.embed_tokens(tokens.ids)
+        embeddings = text_model.embed_tokens(tokens.ids).to(self.dtype)
         if features is not None:
             in_image = tokens.ids == self.family.config.image_token_id
-            embeddings = embeddings.masked_scatter(in_image[:, None], features.to(embeddings.dtype))
+            embeddings = embeddings.masked_scatter(in_image[:, None], features.to(embeddings))
         output = text_model(
             inputs_embeds=embeddings[None],
             position_ids=self.family.position_ids(tokens.positions),

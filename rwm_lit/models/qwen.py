@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import Qwen2_5_VLProcessor, vision_utils
 
@@ -28,6 +28,7 @@ class Qwen(Family):
     attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": PACKED}
     text_path = "model.language_model"
     vision_paths = ("model.visual",)
+    vision_blocks_path = "model.visual.blocks"
 
     @property
     def token_pixels(self) -> int:
@@ -73,8 +74,25 @@ class Qwen(Family):
         features: Tensor = output.pooler_output.unflatten(0, (images, tokens))
         return features
 
-    def _by_frame(self, values: Tensor, frames: int) -> Tensor:
-        return values.view(frames, -1, values.shape[-1])
+    def tune(self, model: Any) -> None:
+        if self.config.vision_config.temporal_patch_size > 1:
+            model.model.visual.patch_embed.proj.__class__ = _PatchProjection
+
+    def _arrange(self, colours: Tensor) -> Tensor:
+        """One row a patch, those that will be merged together, each repeated for every frame."""
+        vision = self.config.vision_config
+        axis = self.image_side, vision.spatial_merge_size, vision.patch_size
+        patches = colours.reshape(-1, *axis, *axis, 3).permute(0, 1, 4, 2, 5, 7, 3, 6).flatten(1, 4)
+        return (
+            patches[:, :, :, None].expand(-1, -1, -1, vision.temporal_patch_size, -1, -1).flatten(2)
+        )
+
+
+class _PatchProjection(nn.Conv3d):
+    """Each input is one kernel's worth. Some torch versions convolve that very slowly."""
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1))
 
 
 class _Windows:

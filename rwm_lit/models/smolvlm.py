@@ -15,6 +15,7 @@ class SmolVLM(Family):
     attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": "sdpa"}
     text_path = "model.text_model"
     vision_paths = ("model.vision_model", "model.connector")
+    vision_blocks_path = "model.vision_model.encoder.layers"
 
     def __init__(self, config: Any, processor: Any, image_size: int | None, cells: int) -> None:
         super().__init__(config, processor, image_size, cells)
@@ -39,5 +40,5 @@ class SmolVLM(Family):
         features: Tensor = model.model.connector(model.model.vision_model(pixels).last_hidden_state)
         return features
 
-    def _by_frame(self, values: Tensor, frames: int) -> Tensor:
-        return values.flatten(0, 1)
+    def _arrange(self, colours: Tensor) -> Tensor:
+        return colours.permute(0, 3, 1, 2).contiguous()

@@ -9,16 +9,17 @@ from torch import Tensor
 from rwm_lit.algo import scr
 from rwm_lit.config import ScorerConfig
 from rwm_lit.models.networks import Actor
+from rwm_lit.models.plan import Plan
 from rwm_lit.rewards.questions import Questions, Transition
 from rwm_lit.rollout.batching import Row
-from rwm_lit.rollout.context import Context
+from rwm_lit.rollout.context import Context, waves
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Rules
 from rwm_lit.rollout.sampler import sample
 from rwm_lit.trace.parser import parse_scores
 from rwm_lit.trace.scripted import true_scores
 
-PAIRS_A_PASS = 512  # bounds the cache; an iteration of the paper's size has at most 384
+PAIRS_A_PASS = 512  # an iteration of the paper's size has at most 384
 TOKENS_A_SCORE = 8  # room for a name, a colon, a sign, a digit and a comma
 GREEDY = 1e-4  # a temperature
 
@@ -39,22 +40,21 @@ class Scorer:
         return torch.tensor(scores, dtype=torch.float32)
 
     @torch.no_grad()
-    def scores(self, actor: Actor, transitions: Sequence[Transition], token_budget: int) -> Tensor:
+    def scores(self, actor: Actor, transitions: Sequence[Transition], plan: Plan) -> Tensor:
         """[transitions, actions], from -5 to 5. Identical questions are asked once."""
-        gallery = Gallery(actor, token_budget)
+        gallery = Gallery(actor, plan.token_budget)
         asked = [self.questions.row(transition, gallery) for transition in transitions]
         keys = [(*row.ids, *row.pictures) for row in asked]
         distinct = dict(zip(keys, asked, strict=True))
         rows, index_of = list(distinct.values()), {key: i for i, key in enumerate(distinct)}
+        longest = len(self.questions.opening) + max(len(row.ids) for row in rows)
+        groups = waves(rows, longest, PAIRS_A_PASS, plan)
         with actor.autocast():
-            scored = [
-                self._score(actor, rows[start : start + PAIRS_A_PASS], gallery, token_budget)
-                for start in range(0, len(rows), PAIRS_A_PASS)
-            ]
+            scored = [self._score(actor, group, gallery, plan) for group in groups]
         return torch.cat(scored)[[index_of[key] for key in keys]]
 
-    def _score(self, actor: Actor, rows: list[Row], gallery: Gallery, token_budget: int) -> Tensor:
-        context = Context(actor, self.questions.opening, len(rows), token_budget)
+    def _score(self, actor: Actor, rows: Sequence[Row], gallery: Gallery, plan: Plan) -> Tensor:
+        context = Context(actor, self.questions.opening, len(rows), plan)
         images = [gallery.features(row.pictures) for row in rows] if rows[0].pictures else None
         hidden = context.extend([row.ids for row in rows], images)
         if self._generated:

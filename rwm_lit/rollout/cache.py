@@ -19,6 +19,7 @@ class KVCache:
     """Each layer is [2, slots, heads, capacity, width], with one slot a row."""
 
     def __init__(self, text_config: Any, dtype: torch.dtype, device: torch.device) -> None:
+        self.group = text_config.num_attention_heads // text_config.num_key_value_heads
         width = getattr(text_config, "head_dim", None)
         width = width or text_config.hidden_size // text_config.num_attention_heads
         shape = 2, 1, text_config.num_key_value_heads, 0, width
@@ -54,7 +55,7 @@ class Appending:
     segments: Segments | None  # None: one token a slot
     token_slots: Tensor  # [tokens], counted from the run's first slot
     token_indices: Tensor  # [tokens]: where each is stored in its slot
-    mask: Tensor  # [slots, 1, 1, new tokens, span], to add to attention scores
+    mask: Tensor  # [slots, 1, heads that share keys x new tokens, span], to add to attention scores
 
     @classmethod
     def of(
@@ -65,7 +66,8 @@ class Appending:
         segments = Segments(lengths, device) if lengths else None
         indices = stored[:, None] + torch.arange(segments.longest if segments else 1, device=device)
         future = torch.arange(span, device=device) > indices[..., None]
-        mask = torch.zeros_like(future, dtype=dtype).masked_fill_(future, -torch.inf)[:, None, None]
+        mask = torch.zeros_like(future, dtype=dtype).masked_fill_(future, -torch.inf)
+        mask = mask[:, None, None].expand(-1, -1, cache.group, -1, -1).flatten(2, 3)
         if segments is None:
             return cls(cache, slots, None, torch.arange(len(stored), device=device), stored, mask)
         rows, offsets = segments.real.nonzero(as_tuple=True)
@@ -79,7 +81,6 @@ class Appending:
         padded = self.segments.pad(query) if self.segments else query[:, :, None]
         # Heads that share keys become further queries, so that the cache is read once.
         slots, heads, _, width = keys.shape
-        mask = self.mask.expand(-1, -1, query.shape[1] // heads, -1, -1).flatten(2, 3)
         grouped = padded.reshape(slots, heads, -1, width)
-        output = sdpa(grouped, keys, values, mask, scale=layer.scaling).reshape(padded.shape)
+        output = sdpa(grouped, keys, values, self.mask, scale=layer.scaling).reshape(padded.shape)
         return self.segments.unpad(output) if self.segments else output[:, :, 0]

@@ -1,13 +1,24 @@
 """What a batch of conversations has read so far. No token is computed twice."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from rwm_lit.models.networks import Actor, Tokens
-from rwm_lit.rollout.cache import Appending, KVCache
+from rwm_lit.models.plan import Plan
+from rwm_lit.rollout.cache import GROWTH, Appending, KVCache
+from rwm_lit.rollout.capture import Captured
+
+T = TypeVar("T")
+
+# A capture takes as long as several steps, so each is made to last.
+STEPS_A_CAPTURE = 256
+FEWEST_ROWS_TO_SHRINK = 32  # with fewer, reading the weights is nearly all of a step
+SPAN_MULTIPLE = 16  # or the attention kernel would copy its mask to align it
 
 Images = Tensor | Sequence[Tensor]  # for each row, the features of its images in order
 
@@ -24,6 +35,12 @@ def runs(lengths: Sequence[int], budget: int) -> Iterator[slice]:
         yield slice(start, len(lengths))
 
 
+def waves(rows: Sequence[T], longest: int, most: int, plan: Plan) -> Iterator[Sequence[T]]:
+    """Groups of at most `most` rows, whose cache fits even if one grows to `longest` tokens."""
+    size = max(1, min(most, int(plan.cache_tokens / GROWTH / (longest + STEPS_A_CAPTURE))))
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
 class Context:
     """Rows that start from one opening. Use it under `no_grad` and the actor's autocast.
 
@@ -31,14 +48,17 @@ class Context:
     other rows cost nothing.
     """
 
-    def __init__(self, actor: Actor, opening: list[int], rows: int, token_budget: int) -> None:
-        self._actor, self._budget, device = actor, token_budget, actor.device
+    def __init__(self, actor: Actor, opening: list[int], rows: int, plan: Plan) -> None:
+        self._actor, self._budget, device = actor, plan.token_budget, actor.device
+        self.captures = plan.capture
+        self._captured: Captured | None = None
         self._cache = KVCache(actor.family.config.text_config, actor.dtype, device)
         self._axes = len(actor.family.image_offsets())
         self._rows, self._count = [0], 1  # the row in each slot, and how many are active
         self._stored = torch.zeros(1, dtype=torch.long, device=device)
         self._positions = torch.zeros_like(self._stored)
         self._span = 0  # no slot holds more; known without asking the device
+        self._captured_span = 0
         self.extend([opening])
         self._cache.fan_out(rows)
         self._stored, self._positions = self._stored.repeat(rows), self._positions.repeat(rows)
@@ -48,9 +68,15 @@ class Context:
     def active(self) -> list[int]:
         return self._rows[: self._count]
 
+    def worth_shrinking_to(self, rows: int) -> bool:
+        """Whether the next steps would repay leaving all but this many rows out."""
+        if self.captures:
+            return 2 * rows <= self._count and self._count > FEWEST_ROWS_TO_SHRINK
+        return rows < self._count
+
     def activate(self, rows: Sequence[int]) -> None:
         """Work on these rows from now on. A row left out of an `extend` cannot come back."""
-        wanted, self._count = set(rows), len(rows)
+        wanted, self._count, self._captured = set(rows), len(rows), None
         leaving = [i for i, row in enumerate(self.active) if row not in wanted]
         coming = [i for i, row in enumerate(self._rows) if i >= self._count and row in wanted]
         for a, b in zip(leaving, coming, strict=True):
@@ -80,10 +106,19 @@ class Context:
 
     def step(self, ids: Tensor, keep: Tensor) -> Tensor:
         """Append one token to each row where `keep` holds. Nothing here waits for the device."""
-        slots = slice(self._count)
         self._span += 1
-        self._cache.reserve(len(self._rows), self._span)
-        layout = Appending.of(self._cache, slots, self._stored[slots], self._span, None)
+        if not self.captures:
+            self._cache.reserve(len(self._rows), self._span)
+            return self._step(self._span, ids, keep)
+        if self._captured is None or self._span > self._captured_span:
+            self._captured_span = (self._span + STEPS_A_CAPTURE) // SPAN_MULTIPLE * SPAN_MULTIPLE
+            self._cache.reserve(len(self._rows), self._captured_span)
+            self._captured = Captured()
+        return self._captured(partial(self._step, self._captured_span), ids, keep)
+
+    def _step(self, span: int, ids: Tensor, keep: Tensor) -> Tensor:
+        slots = slice(self._count)
+        layout = Appending.of(self._cache, slots, self._stored[slots], span, None)
         positions = self._positions[slots].expand(self._axes, -1)
         hidden = self._actor.hidden(Tokens(ids, positions, layout))
         self._stored[slots] += keep
@@ -93,7 +128,7 @@ class Context:
     def _read(
         self, chunks: Sequence[list[int]], features: Images | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        lengths = [len(chunk) for chunk in chunks]
+        lengths, self._captured = [len(chunk) for chunk in chunks], None  # the cache may move
         stored, starts = self._stored.tolist(), self._positions.tolist()
         ends = [old + new for old, new in zip(stored, lengths, strict=False)]
         self._cache.reserve(len(self._rows), max(ends))

@@ -12,20 +12,19 @@ PATCHES_A_TOKEN = 4  # roughly; it turns the token budget into images a pass
 
 
 class Gallery:
-    """Processes and encodes each distinct image once."""
+    """Scales and encodes each distinct image once. All of it waits on the host."""
 
     def __init__(self, actor: Actor, token_budget: int) -> None:
         self._actor, self._frozen = actor, actor.vision_frozen
         self._images_a_pass = max(1, token_budget * PATCHES_A_TOKEN // actor.family.image_side**2)
         self._indices: dict[bytes, int] = {}
-        self._frames: list[Frame] = []
-        self._pixels: list[Tensor] = []
+        self._scaled: list[Tensor] = []
         self._features: list[Tensor] = []
 
     def add(self, frame: Frame) -> int:
-        index = self._indices.setdefault(frame.tobytes(), len(self._frames))
-        if index == len(self._frames):
-            self._frames.append(frame)
+        index = self._indices.setdefault(frame.tobytes(), len(self._scaled))
+        if index == len(self._scaled):
+            self._scaled.append(torch.from_numpy(self._actor.family.scaled(frame)))
         return index
 
     def features(self, indices: Sequence[int]) -> Tensor:
@@ -36,16 +35,11 @@ class Gallery:
         """For training: features serve every network only if none of them trains the tower."""
         if self._frozen:
             self._encode()
-            return Pictures(self._features, encoded=True)
-        if frames := self._frames[len(self._pixels) :]:
-            self._pixels += self._actor.family.pixels(frames)
-        return Pictures(self._pixels, encoded=False)
+        return Pictures(self._features if self._frozen else self._scaled, encoded=self._frozen)
 
     @torch.no_grad()
     def _encode(self) -> None:
-        for start in range(len(self._features), len(self._frames), self._images_a_pass):
-            pixels = self._actor.family.pixels(self._frames[start : start + self._images_a_pass])
+        for start in range(len(self._features), len(self._scaled), self._images_a_pass):
+            images = torch.stack(self._scaled[start : start + self._images_a_pass])
             with self._actor.autocast():
-                self._features += self._actor.encode(pixels)
-            if not self._frozen:
-                self._pixels += pixels
+                self._features += self._actor.encode(images).cpu()

@@ -21,6 +21,15 @@ class Rules:
     chat: Chat
     rewards: RewardConfig
 
+    @property
+    def turn_prompt_length(self) -> int:
+        return len(self.chat.turn(self.prompts.turn(1), [self.chat.end_id]))
+
+    def longest_row(self, max_reply_tokens: int) -> int:
+        """An episode's tokens if every reply is cut at this limit."""
+        turn = self.turn_prompt_length + max_reply_tokens + 1
+        return len(self.chat.opening(self.prompts.opening)) + self.prompts.task.max_turns * turn
+
 
 class Game:
     def __init__(

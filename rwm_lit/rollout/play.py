@@ -7,7 +7,8 @@ import torch
 
 from rwm_lit.episode import Rollout
 from rwm_lit.models.networks import Actor
-from rwm_lit.rollout.context import Context
+from rwm_lit.models.plan import Plan
+from rwm_lit.rollout.context import Context, waves
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.rollout.sampler import sample
@@ -21,14 +22,14 @@ def play(
     games: Sequence[Game],
     temperature: float,
     max_reply_tokens: int,
-    token_budget: int,
+    plan: Plan,
 ) -> Rollout:
-    """Play all games to their ends, side by side."""
-    stopwatch, gallery = Stopwatch(), Gallery(actor, token_budget)
+    """Play all games to their ends, as many side by side as the cache holds."""
+    stopwatch, gallery = Stopwatch(), Gallery(actor, plan.token_budget)
     opening = rules.chat.opening(rules.prompts.opening)
-    # One autocast around everything, so that fp32 weights are narrowed once and not every token.
-    with actor.autocast():
-        context = Context(actor, opening, len(games), token_budget)
+
+    def play_together(games: Sequence[Game]) -> None:
+        context = Context(actor, opening, len(games), plan)
         while unfinished := [row for row, game in enumerate(games) if not game.over]:
             context.activate(unfinished)
             playing = [games[row] for row in context.active]
@@ -44,4 +45,8 @@ def play(
             with stopwatch("environments"):
                 for game, reply, picture in zip(playing, replies, pictures, strict=True):
                     game.answer(reply, picture)
+
+    with actor.autocast():
+        for wave in waves(games, rules.longest_row(max_reply_tokens), plan.parallel_episodes, plan):
+            play_together(wave)
     return Rollout(opening, [game.episode for game in games], gallery.pictures(), stopwatch)

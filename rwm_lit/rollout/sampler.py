@@ -8,7 +8,7 @@ from rwm_lit.models.chat import Chat
 from rwm_lit.models.networks import Actor
 from rwm_lit.rollout.context import Context
 
-STEPS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 16}  # looking for finished rows makes the host wait
+CAPTURED_STEPS_BETWEEN_SYNCS = 8  # looking for finished rows makes the host wait
 
 
 def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def sample(
     log_probs = torch.zeros(rows, limit, device=actor.device)
     indices = torch.arange(rows, device=actor.device)  # of the active rows
     writing = torch.ones(rows, dtype=torch.bool, device=actor.device)
-    sync_every = STEPS_BETWEEN_SYNCS[actor.device.type]
+    sync_every = CAPTURED_STEPS_BETWEEN_SYNCS if context.captures else 1
 
     for step in range(limit):
         distribution = actor.distribution(hidden, temperature)
@@ -45,9 +45,10 @@ def sample(
             left = [row for row, on in zip(context.active, writing.tolist(), strict=True) if on]
             if not left:
                 break
-            context.activate(left)
-            indices = indices.new_tensor([index_of[row] for row in context.active])
-            drawn, writing = ids[indices, step], writing.new_ones(len(left))
+            if context.worth_shrinking_to(len(left)):
+                context.activate(left)
+                indices = indices.new_tensor([index_of[row] for row in context.active])
+                drawn, writing = ids[indices, step], writing.new_ones(len(left))
         hidden = context.step(drawn, writing)
 
     written = zip(ids[:, : step + 1].tolist(), log_probs[:, : step + 1].tolist(), strict=True)

@@ -1,0 +1,158 @@
+"""The engine's settings, decided for this machine before any weights load."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+import torch
+
+from rwm_lit.config import BackboneConfig, EngineConfig
+from rwm_lit.errors import UserError
+from rwm_lit.models.memory import Footprint, Savings, Workload
+from rwm_lit.models.size import Size
+from rwm_lit.models.tiny import TINY
+
+T = TypeVar("T")
+
+USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the sums miss
+RECOMPUTE_SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    ranks: int = 1
+    local_ranks: int = 1  # on this host
+    sharded: bool = False
+
+    @property
+    def memory(self) -> float:
+        """For one rank."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        return psutil.virtual_memory().total / self.local_ranks
+
+    def compute_dtype(self, backbone: BackboneConfig) -> torch.dtype:
+        if backbone.precision != "auto":
+            return torch.bfloat16 if backbone.precision == "bf16" else torch.float32
+        if self.device.type == "cuda":
+            native = torch.cuda.get_device_properties(self.device).major >= 8
+        else:
+            native = torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if native and backbone.name != TINY else torch.float32
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    dtype: torch.dtype
+    savings: Savings
+    compile: bool
+    capture: bool
+    token_budget: int
+    parallel_episodes: int
+    cache_tokens: int  # what the sampler's cache may hold, over all rows
+    peak: float  # bytes, by the sums, before the cache
+
+    def __str__(self) -> str:
+        machine, savings = self.machine, self.savings
+        parts = {
+            f"{machine.ranks} x {machine.device.type}": True,
+            "FSDP": machine.sharded,
+            str(self.dtype).removeprefix("torch."): True,
+            "compiled blocks": self.compile,
+            "captured decoding": self.capture,
+            "8-bit AdamW": savings.optimizer_bits == 8,
+            "idle state on the host": savings.offload,
+            f"{savings.recompute:.0%} of blocks recomputed": savings.recompute > 0,
+            f"about {self.peak / 1e9:.1f} GB for weights and updates": True,
+        }
+        return ", ".join(text for text, holds in parts.items() if holds)
+
+
+def make_plan(
+    engine: EngineConfig, backbone: BackboneConfig, size: Size, workload: Workload, machine: Machine
+) -> Plan:
+    """With the first choice of savings that fits."""
+    on_gpu, dtype = machine.device.type == "cuda", machine.compute_dtype(backbone)
+    _refuse_unsupported(engine, machine)
+    footprint = Footprint(
+        size, backbone, workload, dtype.itemsize, engine.token_budget, machine.ranks
+    )
+    peaks = {savings: footprint.peak(savings) for savings in _choices(engine, machine)}
+    limit = engine.memory_gb * 1e9 if engine.memory_gb else USABLE_SHARE * machine.memory
+    savings = next((savings for savings, peak in peaks.items() if peak <= limit), None)
+    if savings is None:
+        raise _too_large(backbone, engine, machine, min(peaks.values()), limit)
+    if on_gpu and (needed := footprint.host(savings)) > (total := psutil.virtual_memory().total):
+        raise UserError(
+            f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
+            f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
+        )
+    # Triton builds its launchers with the system's C compiler. `tiny` would not repay the wait.
+    worth_compiling = on_gpu and backbone.name != TINY and _has_c_compiler()
+    return Plan(
+        machine,
+        dtype,
+        savings,
+        compile=worth_compiling if engine.compile is None else engine.compile,
+        capture=on_gpu if engine.capture is None else engine.capture,
+        token_budget=engine.token_budget,
+        parallel_episodes=engine.parallel_episodes,
+        cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_a_token),
+        peak=peaks[savings],
+    )
+
+
+def _choices(engine: EngineConfig, machine: Machine) -> Iterator[Savings]:
+    """8-bit moments change the updates, so they come last. 32-bit ones are slow to offload."""
+    for bits in _or_else(engine.optimizer_bits, [32] if machine.sharded else [32, 8]):
+        on_one_gpu = machine.device.type == "cuda" and not machine.sharded
+        may_offload = on_one_gpu and (bits == 8 or engine.optimizer_bits == 32)
+        for share in _or_else(engine.recompute, list(RECOMPUTE_SHARES)):
+            for offload in _or_else(engine.offload, [False, True] if may_offload else [False]):
+                yield Savings(bits, share, offload)
+
+
+def _or_else(setting: T | None, choices: list[T]) -> list[T]:
+    return choices if setting is None else [setting]
+
+
+def _has_c_compiler() -> bool:
+    return any(map(shutil.which, [os.environ.get("CC", "gcc"), "clang"]))
+
+
+def _refuse_unsupported(engine: EngineConfig, machine: Machine) -> None:
+    if machine.sharded and (engine.optimizer_bits == 8 or engine.offload):
+        name = "offload" if engine.offload else "optimizer_bits 8"
+        raise UserError(
+            f"model.engine.{name} does not work under FSDP, which shards that state instead; "
+            "leave it null, or use --trainer.devices 1"
+        )
+    if engine.capture and machine.device.type != "cuda":
+        raise UserError("model.engine.capture needs a CUDA GPU; leave it null")
+
+
+def _too_large(
+    backbone: BackboneConfig, engine: EngineConfig, machine: Machine, needed: float, limit: float
+) -> UserError:
+    on_gpu = machine.device.type == "cuda"
+    room = f"this {'GPU' if on_gpu else 'machine'} has {machine.memory / 1e9:.0f} GB"
+    if engine.memory_gb:
+        room = f"model.engine.memory_gb is {limit / 1e9:g}"
+    else:
+        needed /= USABLE_SHARE
+    smaller = "qwen_qlora" if backbone.lora_rank else "qwen_lora"
+    advice = f"add --config conf/model/{smaller}.yaml, or use more GPUs"
+    if backbone.nf4 or not on_gpu:
+        advice = (
+            "lower model.engine.token_budget, add --config conf/model/smolvlm.yaml, "
+            "or start with conf/quickstart.yaml"
+        )
+    return UserError(
+        f"training {backbone.name} this way needs at least {needed / 1e9:.0f} GB of memory and "
+        f"{room}; {advice}"
+    )

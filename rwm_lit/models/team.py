@@ -1,0 +1,108 @@
+"""A run's networks: how they share weights, and where those weights live."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
+
+from rwm_lit.config import BackboneConfig
+from rwm_lit.models.blocks import compile_blocks, recompute_blocks
+from rwm_lit.models.family import Family
+from rwm_lit.models.loading import load_model
+from rwm_lit.models.networks import Actor, Backbone, Critic
+from rwm_lit.models.nf4 import quantize
+from rwm_lit.models.plan import Plan
+from rwm_lit.models.sharding import shard, whole
+from rwm_lit.models.tiny import TINY
+
+
+class Team:
+    """Actor, critic, reference, and the actor's copy for sampling.
+
+    They share every weight that PPO does not train. Until `place`, they share the memory of the
+    others too, so the host holds one model and not four.
+    """
+
+    def __init__(
+        self,
+        backbone: BackboneConfig,
+        family: Family,
+        plan: Plan,
+        banned: list[int],
+        value_scale: float,
+    ) -> None:
+        self._plan, self._nf4, self._device = plan, backbone.nf4, plan.machine.device
+        # The warm start trains even the frozen weights of `tiny`, so they stay fp32.
+        self._frozen_dtype = torch.float32 if backbone.name == TINY else plan.dtype
+        model = load_model(backbone, family)
+        self.actor = Actor(model, family, plan.dtype, banned)
+        self.critic = Critic(_twin(model), family, plan.dtype, value_scale)
+        self.reference = Actor(_twin(model).requires_grad_(False), family, plan.dtype, banned)
+        self._sampler, self._sampler_is_fresh = self.actor, False
+        if plan.machine.sharded or plan.dtype != torch.float32:
+            self._sampler = Actor(_twin(model), family, plan.dtype, banned)
+        if plan.compile:
+            for network in self._networks():
+                compile_blocks(network)
+        for network in self.actor, self.critic:
+            recompute_blocks(network, plan.savings.recompute)
+
+    def place_actor(self) -> None:
+        """Whole, as the warm start needs it."""
+        for weight in self.actor.parameters():
+            dtype = torch.float32 if weight.requires_grad else self._frozen_dtype
+            # Not `Module.to(dtype)`, which would blur the rotary buffers.
+            weight.data = weight.data.to(self._device, dtype)
+        self.actor.to(self._device)
+
+    def place(self, mesh: DeviceMesh | None) -> None:
+        """The others start from where the actor stands. Trained weights are fp32."""
+        for weight in self.shared_weights():
+            weight.data = weight.data.to(dtype=self._frozen_dtype)
+        if self._nf4:
+            quantize(self._networks(), self._device)
+        self.release_sampler()
+        self._sampler.to(self._device)
+        sources, shared = dict(self.actor.named_parameters()), self.shared_weights()
+        for network in self.reference, self.critic, self.actor:
+            for name, weight in network.named_parameters():
+                if weight not in shared:
+                    dtype = torch.float32 if weight.requires_grad else self._frozen_dtype
+                    weight.data = sources.get(name, weight).data.to(self._device, dtype, copy=True)
+            network.to(self._device)
+            if mesh:
+                shard(network, mesh, shared)
+
+    def shared_weights(self) -> set[nn.Parameter]:
+        return {weight for weight in self.actor.parameters() if not weight.requires_grad}
+
+    def sampler(self) -> Actor:
+        """The present policy, whole and narrow. Every rank must ask, since it gathers shards."""
+        if not self._sampler_is_fresh:
+            sources = dict(self.actor.named_parameters())
+            for name, weight in self._samplers_own():
+                weight.data = whole(sources[name].detach().to(self._plan.dtype))
+            self._sampler_is_fresh = True
+        return self._sampler
+
+    def release_sampler(self) -> None:
+        """Before an update, which outdates the copy and needs its memory."""
+        for _, weight in self._samplers_own():
+            weight.data = torch.empty(0, dtype=self._plan.dtype, device=self._device)
+        self._sampler_is_fresh = False
+
+    def _samplers_own(self) -> Iterator[tuple[str, nn.Parameter]]:
+        if self._sampler is not self.actor:
+            yield from ((k, w) for k, w in self._sampler.named_parameters() if w.requires_grad)
+
+    def _networks(self) -> list[Backbone]:
+        return list(dict.fromkeys([self.actor, self.critic, self.reference, self._sampler]))
+
+
+def _twin(model: Any) -> Any:
+    """A copy with the same frozen weights, and its own trainable ones in the same memory."""
+    weights = {id(p): nn.Parameter(p.data) if p.requires_grad else p for p in model.parameters()}
+    return copy.deepcopy(model, weights)

@@ -1,0 +1,128 @@
+"""Two CPU ranks under FSDP give what one rank gives."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, load
+from torch.testing import assert_close
+
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
+# Seven episodes in mini-batches of three, a row a pass: ranks differ in episodes and passes, and
+# one has nothing in the last mini-batch.
+UNEVEN = "--data.episodes=7", "--model.ppo.mini_batch=3", "--model.engine.token_budget=1"
+
+
+def assert_same_within_rounding(found, expected, iterations):
+    one, other = load(found / "last.ckpt"), load(expected / "last.ckpt")
+    assert one["iteration"] == other["iteration"]
+    assert_close(one["state_dict"], other["state_dict"], atol=5e-4, rtol=0)
+    for a, b in zip(one["optimizer_states"], other["optimizer_states"], strict=True):
+        assert a["state"].keys() == b["state"].keys()
+        ours, theirs = (
+            torch.cat([s["exp_avg"].flatten() for _, s in sorted(x["state"].items())])
+            for x in (a, b)
+        )
+        assert (ours - theirs).norm() < 2e-3 * theirs.norm()
+    for tag in events(expected).Tags()["scalars"]:
+        for i in iterations if not tag.startswith("time/") else ():
+            wanted = pytest.approx(curve(expected, tag).get(i), rel=2e-3, abs=1e-4)
+            assert curve(found, tag).get(i) == wanted, tag
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, folders, smoke_run):
+    """For each kind of weights: a run on one rank, and runs that pass through two."""
+    root, on_two, then_on_one = tmp_path_factory.mktemp("ranks"), [], []
+    for name, preset in WEIGHTS.items():
+        args = [*preset, *BRIEF, *UNEVEN, f"--model.backbone.name={folders['qwen']}"]
+        args += ["--model.backbone.precision=fp32", "--ckpt_path=last"]
+        fit(root / name / "one", *args)
+        fit(root / name / "one-two", *args, "--trainer.max_epochs=1")
+        on_two += [[root / name / "one-two", *args]]
+        on_two += [[root / name / "two-one", *args, "--trainer.max_epochs=1"]]
+        then_on_one += [[root / name / "two-one", *args]]
+    # Here replies parse, so episodes end early and SCR and the judge take part.
+    method = ["--config=conf/smoke.yaml", *UNEVEN, "--trainer.max_epochs=3"]
+    method += [f"--ckpt_path={smoke_run.folder / 'last.ckpt'}", "--model.engine.recompute=0.5"]
+    fit(root / "method-one", *method)
+    on_two += [[root / "method-two", *method]]
+    narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
+    narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
+    on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
+
+    todo = json.dumps([[*map(str, args), "--trainer.devices=2"] for args in on_two])
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    subprocess.run(
+        [*torchrun, ROOT / "tests/run_fits.py", todo], env=ONE_THREAD, check=True, timeout=900
+    )
+    for args in then_on_one:
+        fit(*args)
+    return root
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize("route", ["one-two", "two-one"])
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_a_run_that_changes_its_number_of_ranks_equals_one_that_does_not(runs, weights, route):
+    assert_same_within_rounding(runs / weights / route, runs / weights / "one", [0, 1, 2])
+
+
+def test_the_whole_method_is_the_same_on_two_ranks(runs):
+    assert curve(runs / "method-two", "scr/scored")[3] > 0
+    assert_same_within_rounding(runs / "method-two", runs / "method-one", [2, 3])
+
+
+def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):
+    weights = load(runs / "bf16/last.ckpt")["state_dict"]
+    assert {w.dtype for name, w in weights.items() if "reference" not in name} == {torch.float32}
+    assert list(gaps := curve(runs / "bf16", "policy/sampler_gap")) == [1, 2]
+    assert max(gaps.values()) < 0.05
+
+
+def command(folder, *args):
+    fit = [sys.executable, "-u", "-m", "rwm_lit.fit", "--config=conf/full.yaml", *BRIEF]
+    return [*fit, "--trainer.accelerator=cpu", f"--run_dir={folder}", *args]
+
+
+def test_the_command_starts_its_own_ranks_and_stops_them_all_on_a_signal(tmp_path):
+    args = "--trainer.devices=2", "--trainer.strategy=fsdp", "--trainer.max_epochs=9999"
+    with subprocess.Popen(
+        command(tmp_path, *args), env=ONE_THREAD, stdout=subprocess.PIPE, text=True
+    ) as process:
+        next(line for line in process.stdout if line.startswith("iteration 2/9999"))
+        process.send_signal(signal.SIGTERM)
+        rest = process.stdout.read()  # it ends when the other rank has exited too
+        assert process.wait(timeout=120) == 143
+    assert rest.count("stopped") == 1
+    assert load(tmp_path / "last.ckpt")["iteration"] == max(curve(tmp_path, "train/success"))
+
+
+def test_two_nodes_as_slurm_starts_them(tmp_path):
+    job = {"NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "fit"}
+    shared = ONE_THREAD | {f"SLURM_{name}": str(value) for name, value in job.items()}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    nodes = [
+        subprocess.Popen(
+            command(tmp_path / "two", "--trainer.num_nodes=2", "--ckpt_path=last"),
+            env=shared | {"SLURM_PROCID": node, "SLURM_NODEID": node},
+        )
+        for node in "01"
+    ]
+    try:
+        assert [node.wait(timeout=300) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.kill()
+    fit(tmp_path / "one", *BRIEF)
+    assert_same_within_rounding(tmp_path / "two", tmp_path / "one", [0, 1, 2])
