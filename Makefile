@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install quickstart test test-pretrained lint
+.PHONY: install quickstart test test-pretrained lint benchmark-gpu
 
 install: $(READY)
 
@@ -20,6 +20,9 @@ test: $(READY)
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download
+
+benchmark-gpu: $(READY)
+	PYTHON=$(BIN)/python benchmarks/on_gpu.sh
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -43,6 +43,7 @@ def _tidy_terminal() -> None:
     log.propagate = False
     for library in "lightning.pytorch", "lightning.fabric":
         logging.getLogger(library).setLevel(logging.WARNING)
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a kernel that is not used
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
 

@@ -41,7 +41,7 @@ class Sharded(_AgentRestores, ModelParallelStrategy):
     def optimizer_state(self, optimizer: Optimizer) -> Any:
         return self._gathered(state_of(optimizer))
 
-    load_checkpoint = Strategy.load_checkpoint  # type: ignore[assignment]
+    load_checkpoint = Strategy.load_checkpoint
     load_model_state_dict = Strategy.load_model_state_dict
 
     def _gathered(self, state: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -36,6 +37,10 @@ WEIGHTS = {
     "lora": ("--config=conf/model/qwen_lora.yaml",),
     "qlora": ("--config=conf/model/qwen_qlora.yaml",),
 }
+needs_gpu = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+]
 
 
 def cli(folder, *args):
@@ -60,7 +65,7 @@ def curve(folder, tag):
 
 
 def load(path):
-    return torch.load(path, weights_only=True)
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def assert_same_run(a, b):

@@ -91,9 +91,12 @@ def test_the_cache_never_outgrows_the_plan_and_waves_change_no_episode(monkeypat
     agent, contexts = make_agent(), []
     together = ragged_rollout(agent, range(20))
     agent.plan = replace(agent.plan, cache_tokens=2000)
-    monkeypatch.setattr(
-        play, "Context", lambda *a: contexts.append(context.Context(*a)) or contexts[-1]
-    )
+
+    def kept_context(*args):
+        contexts.append(context.Context(*args))
+        return contexts[-1]
+
+    monkeypatch.setattr(play, "Context", kept_context)
     assert replies(ragged_rollout(agent, range(20))) == replies(together)
     assert len(contexts) > 2
     assert all(c._cache.layers[0][0, :, 0, :, 0].numel() <= 2000 for c in contexts)

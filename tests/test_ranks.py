@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import torch
-from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, load
+from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, load, needs_gpu
 from torch.testing import assert_close
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -18,7 +18,7 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 UNEVEN = "--data.episodes=7", "--model.ppo.mini_batch=3", "--model.engine.token_budget=1"
 
 
-def assert_same_within_rounding(found, expected, iterations):
+def assert_same_within_rounding(found, expected):
     one, other = load(found / "last.ckpt"), load(expected / "last.ckpt")
     assert one["iteration"] == other["iteration"]
     assert_close(one["state_dict"], other["state_dict"], atol=5e-4, rtol=0)
@@ -29,10 +29,17 @@ def assert_same_within_rounding(found, expected, iterations):
             for x in (a, b)
         )
         assert (ours - theirs).norm() < 2e-3 * theirs.norm()
-    for tag in events(expected).Tags()["scalars"]:
-        for i in iterations if not tag.startswith("time/") else ():
-            wanted = pytest.approx(curve(expected, tag).get(i), rel=2e-3, abs=1e-4)
-            assert curve(found, tag).get(i) == wanted, tag
+    assert scalars(found) == pytest.approx(scalars(expected), rel=2e-3, abs=1e-4)
+
+
+def scalars(folder):
+    """Validation also runs wherever a run was cut, so only its first and last count."""
+    logged, found = events(folder), {}
+    for tag in logged.Tags()["scalars"]:
+        for event in logged.Scalars(tag):
+            if not tag.startswith("time/") and not (tag.startswith("val/") and event.step == 1):
+                found[tag, event.step] = event.value
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +82,12 @@ def free_port():
 @pytest.mark.parametrize("route", ["one-two", "two-one"])
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_a_run_that_changes_its_number_of_ranks_equals_one_that_does_not(runs, weights, route):
-    assert_same_within_rounding(runs / weights / route, runs / weights / "one", [0, 1, 2])
+    assert_same_within_rounding(runs / weights / route, runs / weights / "one")
 
 
 def test_the_whole_method_is_the_same_on_two_ranks(runs):
     assert curve(runs / "method-two", "scr/scored")[3] > 0
-    assert_same_within_rounding(runs / "method-two", runs / "method-one", [2, 3])
+    assert_same_within_rounding(runs / "method-two", runs / "method-one")
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):
@@ -108,6 +115,16 @@ def test_the_command_starts_its_own_ranks_and_stops_them_all_on_a_signal(tmp_pat
     assert load(tmp_path / "last.ckpt")["iteration"] == max(curve(tmp_path, "train/success"))
 
 
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_sharded_code_runs_as_a_single_rank(tmp_path, accelerator):
+    args = f"--trainer.accelerator={accelerator}", "--trainer.devices=1", "--warm_start.steps=0"
+    subprocess.run(
+        command(tmp_path / "fsdp", *args, "--trainer.strategy=fsdp"), env=ONE_THREAD, check=True
+    )
+    fit(tmp_path / "plain", *BRIEF, *args)
+    assert_same_within_rounding(tmp_path / "fsdp", tmp_path / "plain")
+
+
 def test_two_nodes_as_slurm_starts_them(tmp_path):
     job = {"NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "fit"}
     shared = ONE_THREAD | {f"SLURM_{name}": str(value) for name, value in job.items()}
@@ -125,4 +142,4 @@ def test_two_nodes_as_slurm_starts_them(tmp_path):
         for node in nodes:
             node.kill()
     fit(tmp_path / "one", *BRIEF)
-    assert_same_within_rounding(tmp_path / "two", tmp_path / "one", [0, 1, 2])
+    assert_same_within_rounding(tmp_path / "two", tmp_path / "one")

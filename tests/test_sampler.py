@@ -6,7 +6,7 @@ from helpers import make_agent, make_games, ragged_rollout, replies, stock_log_p
 from torch.testing import assert_close
 
 from rwm_lit.experience import sampled_log_probs
-from rwm_lit.models import networks
+from rwm_lit.models import attention, networks
 from rwm_lit.rollout import sampler
 from rwm_lit.rollout.batching import Batcher, Row
 from rwm_lit.rollout.context import Context, runs
@@ -40,7 +40,9 @@ def test_sampler_and_trainer_equal_one_stock_forward_pass(folders, family, train
 
 
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
-def test_gradients_equal_the_stock_models(folders, family):
+@pytest.mark.parametrize("cpu_block", [512, -512], ids=["short rows", "long rows"])
+def test_gradients_equal_the_stock_models(folders, family, cpu_block, monkeypatch):
+    monkeypatch.setattr(attention, "CPU_BLOCK", cpu_block)
     agent, model = make_agent(folders[family]), stock_model(folders[family])
     rollout = ragged_rollout(agent)
     for batch in Batcher.of(agent.actor, 4096, rollout).batches():

@@ -19,6 +19,13 @@ class Progress(ProgressBar):
     def __init__(self, validation: Validation) -> None:
         super().__init__()
         self._validation = validation
+        self._quiet: bool | None = None  # None: unless there is a terminal
+
+    def disable(self) -> None:
+        self._quiet = True
+
+    def enable(self) -> None:
+        self._quiet = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._first, self._started = agent_of(trainer).iteration, time.monotonic()
@@ -28,7 +35,7 @@ class Progress(ProgressBar):
             total=self._total,
             initial=self._first,
             leave=False,
-            disable=None if trainer.is_global_zero else True,
+            disable=self._quiet,
         )
         latest = self._validation.history[-1]
         for name, score in latest.items():

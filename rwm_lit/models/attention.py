@@ -5,6 +5,7 @@ Every forward pass here is one long row with no padding. transformers hands each
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import AttentionInterface
 
 PACKED = "rwm_lit_packed"
+CPU_BLOCK = 512  # keys
 
 
 class Layout(Protocol):
@@ -52,17 +54,27 @@ class SharedOpening:
     def __init__(self, opening: int, rows: Sequence[int], device: torch.device) -> None:
         self._opening, self._rows = opening, Segments(rows, device)
         self._mask = causal_lower_right(self._rows.longest, opening + self._rows.longest)
+        # The CPU's kernel skips future blocks only in a square. Long rows repay the repeat.
+        self._repeat_opening = device.type == "cpu" and self._rows.longest > CPU_BLOCK + opening
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sizes = [self._opening, len(query) - self._opening]
         openings, rows = zip(*(x.split(sizes) for x in (query, key, value)), strict=True)
         q0, k0, v0 = (x.transpose(0, 1)[None] for x in openings)
         q, k, v = map(self._rows.pad, rows)
-        k = torch.cat([k0.expand(len(k), -1, -1, -1), k], dim=2)
-        v = torch.cat([v0.expand(len(v), -1, -1, -1), v], dim=2)
-        opening = sdpa(q0, k0, v0, is_causal=True, scale=layer.scaling, enable_gqa=True)
-        rest = sdpa(q, k, v, self._mask, scale=layer.scaling, enable_gqa=True)
+        k, v = _behind(k0, k), _behind(v0, v)
+        attend = partial(sdpa, scale=layer.scaling, enable_gqa=True)
+        if self._repeat_opening:
+            opening, rest = attend(_behind(q0, q), k, v, is_causal=True).split(
+                [self._opening, self._rows.longest], dim=2
+            )
+        else:
+            opening, rest = attend(q0, k0, v0, is_causal=True), attend(q, k, v, self._mask)
         return torch.cat([opening[0].transpose(0, 1), self._rows.unpad(rest)])
+
+
+def _behind(opening: Tensor, rows: Tensor) -> Tensor:
+    return torch.cat([opening.expand(len(rows), -1, -1, -1), rows], dim=2)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

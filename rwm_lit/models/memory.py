@@ -66,6 +66,7 @@ class Footprint:
         """One network at a time has gradients."""
         idle = 0 if savings.offload else self._reference + self._moments(savings)
         gradients = 4 * self._trained / self.ranks
+        working: float
         if self.ranks == 1:
             working = self._trained * self.narrow * (self.narrow < 4)  # autocast's copies
         else:  # gathered weights, and their gradients before and during reduction

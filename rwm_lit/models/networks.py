@@ -123,7 +123,8 @@ class Actor(Backbone):
 
         def chunk(hidden: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
             log_probs = self.distribution(hidden, temperature)
-            return log_probs.gather(1, ids[:, None])[:, 0], -(log_probs.exp() * log_probs).sum(1)
+            chosen = -nn.functional.nll_loss(log_probs, ids, reduction="none")
+            return chosen, -(log_probs.exp() * log_probs).sum(1)
 
         size = LOGITS_A_CHUNK // len(self.ban)
         if len(ids) <= size:

@@ -1,6 +1,7 @@
 """QLoRA's frozen weights: four bits each, through bitsandbytes."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from peft.tuners.lora import LoraLayer
@@ -43,5 +44,5 @@ def quantize(networks: Iterable[nn.Module], device: torch.device) -> None:
         for name, layer in list(network.named_modules()):
             if isinstance(layer, LoraLayer):
                 if name not in made:
-                    made[name] = NF4Linear(layer.base_layer, device)
+                    made[name] = NF4Linear(cast(nn.Linear, layer.base_layer), device)
                 layer.base_layer = made[name]

@@ -36,8 +36,8 @@ class Scorer:
 
     def written_scores(self, text: str | None) -> Tensor:
         """[actions], all NaN if the text holds no usable vector."""
-        scores = parse_scores(text or "", self._names) or [math.nan] * len(self._names)
-        return torch.tensor(scores, dtype=torch.float32)
+        scores = parse_scores(text or "", self._names)
+        return torch.tensor(scores or [math.nan] * len(self._names), dtype=torch.float32)
 
     @torch.no_grad()
     def scores(self, actor: Actor, transitions: Sequence[Transition], plan: Plan) -> Tensor:

@@ -82,5 +82,9 @@ class Appending:
         # Heads that share keys become further queries, so that the cache is read once.
         slots, heads, _, width = keys.shape
         grouped = padded.reshape(slots, heads, -1, width)
-        output = sdpa(grouped, keys, values, self.mask, scale=layer.scaling).reshape(padded.shape)
+        queries = grouped.shape[2]
+        if queries == 1 and keys.is_cpu and keys.dtype == torch.bfloat16:
+            grouped = grouped.repeat(1, 1, 2, 1)  # one alone takes a kernel that is far slower
+        output = sdpa(grouped, keys, values, self.mask, scale=layer.scaling)
+        output = output[:, :, :queries].reshape(padded.shape)
         return self.segments.unpad(output) if self.segments else output[:, :, 0]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rwm_lit.config import RewardConfig
 from rwm_lit.envs.grid import Split
@@ -47,6 +48,10 @@ class Game:
         """What the sampler has yet to read: the last token that it drew, and the new prompt."""
         turns = self.episode.turns
         return (turns[-1].reply.ids[-1:] if turns else []) + self._ids
+
+    def uniforms(self, count: int) -> NDArray[np.float64]:
+        """The random numbers from which the next reply's tokens are drawn."""
+        return self.rng.random(count)
 
     def answer(self, reply: Reply, picture: int) -> None:
         """Read a reply and take its action. A reply with none spends the turn."""

@@ -39,7 +39,7 @@ def play(
             with stopwatch("prefill"):
                 hidden = context.extend([game.unread_ids for game in playing], features)
             with stopwatch("decode"):
-                noise = np.stack([game.rng.random(max_reply_tokens) for game in playing])
+                noise = np.stack([game.uniforms(max_reply_tokens) for game in playing])
                 uniforms = torch.from_numpy(noise).to(actor.device)
                 replies = sample(actor, rules.chat, context, hidden, uniforms, temperature)
             with stopwatch("environments"):

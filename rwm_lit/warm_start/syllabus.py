@@ -26,7 +26,7 @@ class Syllabus:
     @classmethod
     def of_all_methods(cls, rules: Rules) -> "Syllabus":
         """The same, whichever method's rules are given."""
-        richest_first = reversed(FORMATS.values())
+        richest_first = list(FORMATS.values())[::-1]
         formats = [replace(rules, prompts=replace(rules.prompts, form=f)) for f in richest_first]
         ablated = [Scorer(formats[0], config) for config in ABLATED_SCORERS]
         return cls(formats, Scorer(formats[0]), ablated)

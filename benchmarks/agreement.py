@@ -1,0 +1,103 @@
+"""Does the tuned path give what the plain one gives?
+
+    python benchmarks/agreement.py                          # one GPU, the 3B size
+    python benchmarks/agreement.py --size toy --device cpu
+
+The tuned path (compiled, captured, half recomputed) samples four episodes. Both paths then score
+them and take gradients. Plain bf16 against plain fp32 shows how large rounding is, and the command
+fails if the tuned path is more than three times as far from fp32.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import stock_step
+import torch
+from iteration import PRESETS, prepare, quiet
+from torch import Tensor
+from workload import Workload, save_model
+
+from rwm_lit.episode import Rollout
+from rwm_lit.experience import per_token, sampled_log_probs
+from rwm_lit.module import Agent
+from rwm_lit.rollout.batching import Batcher
+from rwm_lit.seeding import Stream
+
+EPISODES, TOLERANCE = 4, 3
+PLAIN = ["--model.engine.compile=false", "--model.engine.capture=false"]
+PATHS = {
+    "tuned": ["--model.engine.compile=true", "--model.engine.recompute=0.5"],
+    "plain": [*PLAIN, "--model.engine.recompute=1"],
+    "fp32": [*PLAIN, "--model.engine.recompute=1", "--model.backbone.precision=fp32"],
+}
+
+
+def results(agent: Agent, rollout: Rollout) -> dict[str, Tensor]:
+    agent.team.release_sampler()
+    batcher, temperature = Batcher.of(agent.actor, 4096, rollout), agent.sampling.temperature
+    found = {
+        "log_probs": per_token(lambda batch: agent.actor(batch, temperature)[0], batcher).cpu(),
+        "values": per_token(agent.critic, batcher).cpu(),
+    }
+    for name, network in ("actor", agent.actor), ("critic", agent.critic):
+        for batch in batcher.batches():
+            output = network(batch, temperature)[0] if name == "actor" else network(batch)
+            output.sum().backward()
+        # Every 101st number of each gradient keeps three models' worth small enough to compare.
+        gradients = [w.grad.flatten()[::101].cpu() for w in network.parameters() if w.requires_grad]
+        found[f"{name}_gradient"] = torch.cat(gradients)
+        network.zero_grad()
+    return found
+
+
+def measure(size: str, device: str, weights: str) -> dict[str, dict[str, float]]:
+    """Each quantity's distance from fp32, relative to its spread."""
+    found, rollout = {}, None
+    with tempfile.TemporaryDirectory() as temporary:
+        save_model(size, device, folder := Path(temporary))
+        for path, options in PATHS.items():
+            options = [*options, "--model.engine.memory_gb=1000"]  # no optimizer is built
+            run = prepare(folder, size, device, weights, Workload(EPISODES), options)
+            agent = run.model
+            agent.load_networks()
+            agent.configure_model()
+            head = agent.critic.head.weight
+            head.data.copy_(torch.linspace(-1, 1, head.numel()))  # it starts at zero
+            if rollout is None:
+                games = [run.datamodule.game(Stream.TRAINING, i) for i in range(EPISODES)]
+                rollout = agent.play(games)
+            found[path] = results(agent, rollout)
+            for weight in agent.parameters():  # compiled code may keep the networks alive
+                weight.data = weight.new_empty(0)
+    exact = found.pop("fp32")
+    found["tuned"]["sampled_log_probs"] = sampled_log_probs(rollout)
+    for reference in exact, found["plain"]:
+        reference["sampled_log_probs"] = reference["log_probs"]
+    return {
+        name: {
+            path: round(float((found[path][name] - x).norm() / (x - x.mean()).norm()), 5)
+            for path in found
+        }
+        for name, x in exact.items()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--size", choices=stock_step.SIZES, default="3b")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--weights", choices=PRESETS, default="full")
+    args = parser.parse_args()
+    quiet()
+    distances = measure(args.size, args.device, args.weights)
+    print(json.dumps(distances))
+    if far := [k for k, d in distances.items() if not d["tuned"] <= TOLERANCE * d["plain"]]:
+        raise SystemExit(f"the tuned path is beyond rounding in {', '.join(far)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The workload of stock_step.py, as a model folder and as episodes for the real `fit` loop."""
+
+import json
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import stock_step
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from rwm_lit.episode import Reply
+from rwm_lit.models.tiny import CHAT_TEMPLATE
+from rwm_lit.rollout.game import Game, Rules
+from rwm_lit.trace.parser import parse
+from rwm_lit.trace.prompts import Prompts
+
+END = "<|im_end|>"
+# At the ids that stock_step.build gives them.
+CONTROL_TOKENS = (
+    "<|im_start|>",
+    "<|vision_start|>",
+    "<|vision_end|>",
+    "<|image_pad|>",
+    "<|video_pad|>",
+)
+TURN_TOKENS = stock_step.PROMPT_TOKENS + 2  # beside the image's own
+
+
+@dataclass(frozen=True)
+class Workload:
+    episodes: int = 128
+    reply_tokens: tuple[int, int] = stock_step.REPLY_TOKENS
+    ragged: bool = False  # episodes of one to four turns
+    image_size: int = 224
+    train_vision: bool = False
+
+    def reply_lengths(self, size: str) -> list[list[int]]:
+        """For each episode. By default these are the very lengths that stock_step.py draws."""
+        rng = random.Random(0)
+        for _ in range(stock_step.OPENING_TOKENS + stock_step.PROMPT_TOKENS):
+            rng.randrange(8, stock_step.SIZES[size]["vocab"])
+        turns = [
+            [rng.randint(*self.reply_tokens) for _ in range(self.episodes)]
+            for _ in range(stock_step.TURNS)
+        ]
+        episodes = [list(lengths) for lengths in zip(*turns, strict=True)]
+        return [e[: rng.randint(1, len(e))] for e in episodes] if self.ragged else episodes
+
+
+WORKLOADS = {
+    "standard": Workload(),
+    "8-episodes": Workload(episodes=8),
+    "512-episodes": Workload(episodes=512),
+    "1280-episodes": Workload(episodes=1280),
+    "ragged": Workload(ragged=True),
+    "full-yaml": Workload(image_size=504, train_vision=True),
+    "long-replies": Workload(reply_tokens=(64, 1024)),
+}
+
+
+def save_model(size: str, device: str, folder: Path) -> None:
+    """The baseline's own random model, with a tokenizer that has a word for every id."""
+    stock_step.build(size, device).save_pretrained(folder)
+    words = range(len(CONTROL_TOKENS), stock_step.SIZES[size]["vocab"] - 1)
+    vocabulary = [*CONTROL_TOKENS, *(f"w{i}" for i in words), END]
+    ids = {word: i for i, word in enumerate(vocabulary)}
+    backend = Tokenizer(models.WordLevel(ids, unk_token=vocabulary[len(CONTROL_TOKENS)]))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.add_special_tokens([*CONTROL_TOKENS, END])
+    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
+    images = {"image_processor_type": "Qwen2VLImageProcessor"}
+    (folder / "preprocessor_config.json").write_text(json.dumps(images))
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+
+
+@dataclass(frozen=True)
+class FillerPrompts(Prompts):
+    opening_words: int = 0
+    turn_words: tuple[int, int] = 0, 0  # on the first turn, and on later ones
+
+    @property
+    def opening(self) -> str:
+        return "word " * self.opening_words
+
+    def turn(self, index: int) -> str:
+        return "word " * self.turn_words[index > 0]
+
+
+def with_baseline_lengths(rules: Rules, image_tokens: int) -> Rules:
+    """Prompts that come to the baseline's token counts, the chat template's tokens included."""
+    chat, prompts = rules.chat, rules.prompts
+    first, later = (
+        TURN_TOKENS + image_tokens - len(chat.turn("", reply)) for reply in (None, [chat.end_id])
+    )
+    opening = stock_step.OPENING_TOKENS - len(chat.opening(""))
+    filler = FillerPrompts(prompts.task, prompts.form, False, opening, (first, later))
+    return replace(rules, prompts=filler)
+
+
+class ScriptedGame(Game):
+    """A real Sokoban game whose replies have set lengths, and whose images are all distinct.
+
+    The end marker has the vocabulary's last id, so the real sampler draws it exactly where its
+    random number is the largest possible.
+    """
+
+    def __init__(self, rules: Rules, rng: np.random.Generator, lengths: list[int]) -> None:
+        super().__init__(rules, rng, "train")
+        self._lengths = lengths
+        self._mark_frame()
+
+    def uniforms(self, count: int) -> np.ndarray:
+        numbers = 0.9 * super().uniforms(count)
+        numbers[self._lengths[len(self.episode.turns)] - 1] = np.nextafter(1, 0)
+        return numbers
+
+    def answer(self, reply: Reply, picture: int) -> None:
+        """The first third of the sampled words is the belief that SCR reads."""
+        prompts, words = self._rules.prompts, reply.text.split()
+        action = int(self.rng.integers(len(prompts.task.action_names)))
+        texts = dict.fromkeys(prompts.form.fields, " ".join(words[: len(words) // 3]))
+        text = prompts.form.render(texts | {"answer": prompts.task.action_names[action]})
+        self.act(action)
+        self._mark_frame()
+        self.over = len(self.episode.turns) + 1 == len(self._lengths)
+        self.record(reply, parse(text, prompts.form, prompts.task.action_names, False), picture)
+
+    def _mark_frame(self) -> None:
+        self.frame[:4] = self.rng.integers(256, size=self.frame[:4].shape)
