@@ -118,7 +118,7 @@ class ScriptedGame(Game):
 
     def answer(self, reply: Reply, picture: int) -> None:
         """The first third of the sampled words is the belief that SCR reads."""
-        prompts, words = self._rules.prompts, reply.text.split()
+        prompts, words = self.prompts, reply.text.split()
         action = int(self.rng.integers(len(prompts.task.action_names)))
         texts = dict.fromkeys(prompts.form.fields, " ".join(words[: len(words) // 3]))
         text = prompts.form.render(texts | {"answer": prompts.task.action_names[action]})

@@ -3,7 +3,7 @@
 import difflib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,6 +21,12 @@ class Parser(LightningArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
 
+    def inherit(self, settings: Mapping[str, Any]) -> None:
+        """Start from these values. Those that are linked to another setting follow it."""
+        self.own_defaults = self.get_defaults()
+        linked = {action.dest for action in self._actions if hasattr(action, "target")}
+        self.set_defaults({k: settings[k] for k in settings.keys() & {*self._names()} - linked})
+
     def parse_args(self, args: Sequence[str] | None = None, **options: Any) -> Any:  # type: ignore[override]
         given = sys.argv[1:] if args is None else args
         words = [
@@ -30,7 +36,7 @@ class Parser(LightningArgumentParser):
             if word in ("--config", "-c"):
                 words[i + 1] = str(_find_config(words[i + 1]))
         config = super().parse_args(words, **options)
-        for name, default in self.get_defaults().items():
+        for name, default in self.own_defaults.items():
             if default is not None and config.get(name) is None:
                 raise UserError(f"{name} has no value; its default is {default}")
         return config

@@ -3,8 +3,7 @@
 import os
 import pickle
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,13 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from rwm_lit.errors import UserError
+from rwm_lit.files import replacing
 from rwm_lit.models.tiny import Senses
 
 FORMAT_VERSION = 1
 LAST, BEST = "last.ckpt", "best.ckpt"
 
+MODEL_SETTINGS = tuple(f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision"))
 # These define the stored weights, or what "best" means. All others take effect on a resume.
 FIXED_SETTINGS = (
     "seed_everything",
@@ -25,10 +26,7 @@ FIXED_SETTINGS = (
     "data.val_episodes",
     "model.trace",
     "model.repeat_format",
-    "model.backbone.name",
-    "model.backbone.lora_rank",
-    "model.backbone.nf4",
-    "model.backbone.train_vision",
+    *MODEL_SETTINGS,
     "model.backbone.image_size",
     "model.ppo.value_scale",
     "warm_start.",
@@ -43,13 +41,16 @@ class Header:
     iteration: int
     senses: Senses | None
     settings: dict[str, Any]  # by dotted name
+    curve: list[tuple[int, float]]  # val/success by iteration
 
     @classmethod
     def read(cls, path: Path) -> "Header":
         if not path.is_file():
             raise UserError(f"there is no checkpoint file at {path}")
         stored = read_checkpoint(path)
-        return cls(path, stored["iteration"], stored["senses"], stored["settings"])
+        history = stored["callbacks"]["Validation"]["history"]
+        curve = [(row["iteration"], row["success"]) for row in history]
+        return cls(path, stored["iteration"], stored["senses"], stored["settings"], curve)
 
     def changes(self, settings: Mapping[str, Any]) -> list[str]:
         """What a resume with these settings changes. Refuses a change that cannot take effect."""
@@ -76,7 +77,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 def write_file(contents: dict[str, Any], path: Path) -> None:
-    with _replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as partial, partial.open("wb") as file:
         torch.save(contents, file)
         file.flush()
         os.fsync(file.fileno())
@@ -84,24 +85,11 @@ def write_file(contents: dict[str, Any], path: Path) -> None:
 
 def duplicate(source: Path, path: Path) -> None:
     """A second name for the same bytes. Checkpoints are replaced, never changed in place."""
-    with _replacing(path) as partial:
+    with replacing(path) as partial:
         try:
             partial.hardlink_to(source)
         except OSError:  # not every filesystem has links
             shutil.copyfile(source, partial)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Write beside the target and rename, so that a crash cannot leave half a file."""
-    partial = Path(f"{path}.partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    partial.unlink(missing_ok=True)  # a crash may have left a link here
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The LightningCLI behind `fit`: from arguments to a checked, wired-up trainer."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,37 +8,25 @@ from typing import Any
 
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from rwm_lit import run_folder
-from rwm_lit.arguments import Parser
 from rwm_lit.callbacks.actions import ActionMetrics
 from rwm_lit.callbacks.checkpoints import Checkpoints
 from rwm_lit.callbacks.episodes import EpisodeMetrics
-from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.progress import Progress
 from rwm_lit.callbacks.saturation import SaturationWarning
-from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.callbacks.stopping import Stopping
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
-from rwm_lit.config import Count, Natural, WarmStartConfig
-from rwm_lit.datamodule import Rollouts
+from rwm_lit.config import WarmStartConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.tiny import TINY
-from rwm_lit.module import Agent
+from rwm_lit.settings import Settings
 from rwm_lit.strategy import hardware_options, machine_of
 
 log = logging.getLogger(__name__)
 
-TRAINER_DEFAULTS = {
-    "max_epochs": 300,
-    "check_val_every_n_epoch": 20,
-    "log_every_n_steps": 1,
-    "enable_model_summary": False,
-    "enable_autolog_hparams": False,
-}
 # Trainer options that would be ignored or give wrong results here, and what to set in their place.
 REPLACED_OPTIONS = {
     "max_steps": "trainer.max_epochs, which counts PPO iterations",
@@ -57,53 +44,8 @@ REPLACED_OPTIONS = {
 }
 
 
-class FitCLI(LightningCLI):
+class FitCLI(Settings):
     """Making one checks all input and writes nothing. `fit` then trains."""
-
-    model: Agent
-    datamodule: Rollouts
-
-    def __init__(self, args: Sequence[str] | None = None) -> None:
-        super().__init__(
-            Agent,
-            Rollouts,
-            args=None if args is None else list(args),
-            run=False,
-            parser_class=Parser,
-            parser_kwargs={"prog": "python -m rwm_lit.fit", "description": "Train an agent."},
-            trainer_defaults=TRAINER_DEFAULTS,
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
-
-    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--seed_everything", type=Natural, default=0, help="Decides all randomness."
-        )
-        parser.add_argument(
-            "--run_dir",
-            type=str | None,
-            help="The run's folder. Null is checkpoints/<config names>-seed<seed>.",
-        )
-        parser.add_argument(
-            "--ckpt_path",
-            type=str | None,
-            help="A checkpoint to resume. `last` is the run folder's, or else a new start.",
-        )
-        parser.add_argument(
-            "--checkpoint_every", type=Count, default=10, help="Iterations between checkpoints."
-        )
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_class_arguments(WarmStartConfig, "warm_start")
-        parser.add_lightning_class_args(SelfConsistency, "scr")
-        parser.add_lightning_class_args(Judge, "judge")
-        parser.link_arguments("seed_everything", "model.seed")
-        parser.link_arguments("seed_everything", "data.seed")
-        parser.link_arguments(
-            ("scr.enabled", "judge.enabled"), "model.dense_rewards", _dense_rewards
-        )
 
     def before_instantiate_classes(self) -> None:
         config = self.config
@@ -112,13 +54,8 @@ class FitCLI(LightningCLI):
         default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
         self.folder = Path(config.run_dir or default).expanduser()
         config.run_dir = str(self.folder.absolute())  # so that the recorded config resumes this run
-        self.settings = {
-            name: value
-            for name, value in config.items()
-            if isinstance(value, str | int | float | None) and name not in ("run_dir", "ckpt_path")
-        }
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
-        self.changes = self.start.changes(self.settings) if self.start else []
+        self.changes = self.start.changes(self.flat) if self.start else []
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         built, options = self.config_init, self.config_init.trainer.as_dict()
@@ -126,7 +63,7 @@ class FitCLI(LightningCLI):
         stopping, warm_start = Stopping(options["max_epochs"]), self._warm_start()
         callbacks = [
             stopping,
-            *([WarmStart(warm_start, built.scr.scorer, self.settings)] if warm_start.steps else []),
+            *([WarmStart(warm_start, built.scr.scorer, self.flat)] if warm_start.steps else []),
             built.scr,
             built.judge,
             ActionMetrics(),
@@ -135,7 +72,7 @@ class FitCLI(LightningCLI):
             self.validation,
             *([] if options["enable_progress_bar"] is False else [Progress(self.validation)]),
             *_listed(options["callbacks"]),
-            Checkpoints(built.checkpoint_every, self.validation, stopping, self.settings),
+            Checkpoints(built.checkpoint_every, self.validation, stopping, self.flat),
         ]
         # Events after the checkpoint belong to iterations that are about to be run again.
         purge_step = self.start.iteration + 1 if self.start else 0
@@ -165,6 +102,7 @@ class FitCLI(LightningCLI):
                 f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
             )
         _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
+        self.config_init.judge.connect(self.datamodule.task)
         senses = self.start.senses if self.start else None
         self.model.prepare(self.datamodule.task, machine, senses, self._warm_start())
 
@@ -204,10 +142,6 @@ class FitCLI(LightningCLI):
         for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
             if options[name] < least:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
-
-
-def _dense_rewards(scr: bool, judge: bool) -> list[str]:
-    return [name for name, enabled in (("scr", scr), ("judge", judge)) if enabled]
 
 
 def _listed(option: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Typed, validated settings. Defaults are the paper's, or VAGEN's where the paper is silent."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from rwm_lit.errors import UserError
 
 MAX_BOARD_SIZE = 32
+MAX_EPISODES = 65_536
 
 
 def _not_a_switch(value: object) -> object:
@@ -18,7 +20,7 @@ def _not_a_switch(value: object) -> object:
 
 NUMBER = BeforeValidator(_not_a_switch)
 Count = Annotated[int, NUMBER, Field(ge=1, le=1_000_000)]
-Episodes = Annotated[int, NUMBER, Field(ge=1, le=65_536)]
+Episodes = Annotated[int, NUMBER, Field(ge=1, le=MAX_EPISODES)]
 Natural = Annotated[int, NUMBER, Field(ge=0, lt=2**32)]
 Finite = Annotated[float, NUMBER, Field(allow_inf_nan=False)]
 Positive = Annotated[float, NUMBER, Field(gt=0, allow_inf_nan=False)]
@@ -173,6 +175,34 @@ class ScorerConfig:
     source: ScoreSource = "logits"
     history: Literal["agnostic", "free", "dropout"] = "agnostic"
     dropout: Share = 0.2
+
+
+@dataclass(frozen=True)
+class EndpointConfig:
+    """A model behind OpenAI's chat protocol.
+
+    Args:
+        model: Its name there.
+        base_url: Such as http://localhost:8000/v1. Null is $OPENAI_BASE_URL, or else OpenAI.
+        key_variable: The environment variable that holds the key.
+        concurrency: Calls at once, on each rank.
+        timeout: Seconds for one try.
+        retries: Further tries, which the client spaces out.
+    """
+
+    model: str = "gpt-4.1-nano"
+    base_url: str | None = None
+    key_variable: str = "OPENAI_API_KEY"
+    concurrency: Count = 16
+    timeout: Positive = 120.0
+    retries: Natural = 3
+
+    def __post_init__(self) -> None:
+        # Settings are stored with every run, so neither message repeats the value.
+        if not re.fullmatch("[A-Z_][A-Z0-9_]*", self.key_variable):
+            raise UserError("key_variable must be the NAME of an environment variable, not a key")
+        if self.base_url and not re.fullmatch(r"https?://[^\s@?#]+", self.base_url):
+            raise UserError("base_url must be http(s)://host/path, without a key or a password")
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,7 @@ class Turn:
 
 @dataclass
 class Episode:
+    level: str = ""
     turns: list[Turn] = field(default_factory=list)
     success: bool = False
     last_frame: Frame | None = None

@@ -93,10 +93,11 @@ class Agent(LightningModule):
         machine: Machine,
         senses: Senses | None = None,
         warm_start: WarmStartConfig = WarmStartConfig(),
+        training: bool = True,
     ) -> None:
         """Everything that can fail before weights load. `senses` comes from a checkpoint."""
         if self.backbone.name == PAPER_MODEL:
-            make_plan(self.engine, self.backbone, PAPER_SIZE, Workload.least(), machine)
+            make_plan(self.engine, self.backbone, PAPER_SIZE, Workload.least(training), machine)
         gamma = self.advantages.turn_gamma
         self._turn_gamma = task.turn_gamma if gamma is None else gamma
         prompts = Prompts(task, self.form, self.repeat_format)
@@ -106,9 +107,9 @@ class Agent(LightningModule):
         self.rules = Rules(prompts, Chat(self.family), self.rewards)
         self.rules.chat.verify(prompts.opening, prompts.turn(0), texts[-1])
         self.family.verify_pixels(frames[0])
-        self.make_plan(machine, warm_start.steps > 0)
+        self.make_plan(machine, warm_start.steps > 0, training)
 
-    def make_plan(self, machine: Machine, warm_start: bool) -> None:
+    def make_plan(self, machine: Machine, warm_start: bool, training: bool = True) -> None:
         rules, sampling = self.rules, self.sampling
         workload = Workload(
             rules.longest_row(sampling.max_reply_tokens),
@@ -116,6 +117,7 @@ class Agent(LightningModule):
             rules.turn_prompt_length,
             self.family.image_side**2,
             warm_start,
+            training,
         )
         self.plan = make_plan(self.engine, self.backbone, size_of(self.family), workload, machine)
 

@@ -13,6 +13,7 @@ class Stream(IntEnum):
     WARM_START = 2
     MINI_BATCHES = 3
     ATTRIBUTION = 4
+    EVALUATION = 5
 
 
 def generator(seed: int, stream: Stream, iteration: int, episode: int = 0) -> np.random.Generator:

@@ -3,23 +3,26 @@ import ast
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "seeding", "stopwatch", "ranks", "offload"},
-    {"config"},
+    {"errors", "seeding", "stopwatch", "ranks", "offload", "files"},
+    {"config", "command"},
     {"episode"},
-    {"algo"},
+    {"algo", "records", "endpoint"},
     {"envs"},
     {"trace"},
     {"models"},
     {"rollout"},
     {"rewards"},
-    {"experience", "checkpoint", "optimizers"},
+    {"experience", "checkpoint", "optimizers", "metrics"},
     {"warm_start", "learner", "strategy"},
     {"module"},
     {"datamodule"},
     {"callbacks"},
     {"arguments", "run_folder"},
-    {"cli"},
-    {"fit"},
+    {"settings"},
+    {"cli", "policy"},
+    {"evaluation"},
+    {"reporting"},
+    {"fit", "evaluate", "report"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -4,13 +4,13 @@ from helpers import make_agent, reply, scripted_rollout, stock_model
 from torch.testing import assert_close
 
 from rwm_lit.callbacks.actions import ActionMetrics
-from rwm_lit.callbacks.episodes import episode_metrics
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.samples import transcript
 from rwm_lit.callbacks.saturation import saturates_while_stalling
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.config import RewardConfig
 from rwm_lit.episode import Unscored
+from rwm_lit.metrics import episode_metrics
 from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
 

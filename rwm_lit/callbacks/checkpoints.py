@@ -35,8 +35,11 @@ class Checkpoints(Checkpoint):
         signal = max(
             ranks.gather(self._stopping.signal)
         )  # a later one waits for the next iteration
-        if signal or is_due(trainer, self._every) or self._is_best(trainer):
+        failure = self._stopping.failure
+        if signal or failure or is_due(trainer, self._every) or self._is_best(trainer):
             self._save(trainer)
+        if failure:
+            raise failure
         if signal and not is_due(trainer, None):
             # The first rank's launcher would take any other status for a crash, and kill it.
             raise Stopped(signal) if trainer.is_global_zero else SystemExit(0)

@@ -1,13 +1,12 @@
 """Success, rewards and time for each iteration."""
 
 import time
-from collections.abc import Sequence
-from statistics import fmean
 
 from lightning import LightningModule, Trainer
 
 from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
-from rwm_lit.episode import Episode, Rollout
+from rwm_lit.episode import Rollout
+from rwm_lit.metrics import episode_metrics
 from rwm_lit.module import Agent
 
 PANELS = {
@@ -20,23 +19,6 @@ PANELS = {
         "Beliefs beside success": ["Multiline", ["val/.*_accuracy", "val/success$"]],
     }
 }
-
-
-def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    turns = [turn for episode in episodes for turn in episode.turns]
-    metrics = {
-        "success": fmean(episode.success for episode in episodes),
-        "turns": len(turns) / len(episodes),
-        "reply_tokens": fmean(len(turn.reply.ids) for turn in turns),
-        "format_rate": fmean(turn.trace.well_formed for turn in turns),
-        "truncation_rate": fmean(turn.reply.truncated for turn in turns),
-    }
-    extra = [
-        len(episode.turns) - shortest
-        for episode in episodes
-        if episode.success and (shortest := episode.turns[0].before.moves_left)
-    ]
-    return metrics | ({"extra_turns": fmean(extra)} if extra else {})
 
 
 class EpisodeMetrics(RolloutCallback):

@@ -1,10 +1,23 @@
 """The judge's reward, as a callback."""
 
+from collections import Counter
+from statistics import fmean
+from typing import Literal
+
+from rwm_lit import ranks
 from rwm_lit.callbacks.base import RolloutCallback
-from rwm_lit.config import NonNegative
-from rwm_lit.episode import Rollout
+from rwm_lit.callbacks.stopping import stopping_of
+from rwm_lit.config import EndpointConfig, NonNegative
+from rwm_lit.endpoint import Endpoint
+from rwm_lit.envs.task import Task
+from rwm_lit.episode import Rollout, Truth
+from rwm_lit.errors import UserError
 from rwm_lit.module import Agent
-from rwm_lit.rewards.judge import judge_turn, summarize
+from rwm_lit.rewards.claims import read_claims
+from rwm_lit.rewards.judge import Claims, Verdict, summarize, verdict_on
+from rwm_lit.rewards.llm_reader import LLMReader
+
+MAX_OUTAGES = 3  # iterations in a row in which most texts went unread
 
 
 class Judge(RolloutCallback):
@@ -13,6 +26,8 @@ class Judge(RolloutCallback):
         enabled: bool = True,
         belief_weight: NonNegative = 0.5,
         prediction_weight: NonNegative = 0.5,
+        reader: Literal["builtin", "llm"] = "builtin",
+        endpoint: EndpointConfig = EndpointConfig(),
     ) -> None:
         """Rewards a well-formed turn for a true belief and a true prediction.
 
@@ -20,23 +35,75 @@ class Judge(RolloutCallback):
             enabled: Whether to reward. Accuracy is logged either way.
             belief_weight: Paid for a wholly true belief.
             prediction_weight: Paid for a wholly true prediction.
+            reader: What reads the claims in a text: a small grammar, or the model at `endpoint`.
         """
-        self.enabled = enabled
-        self.belief_weight, self.prediction_weight = belief_weight, prediction_weight
+        self.enabled, self.reader, self.endpoint = enabled, reader, endpoint
+        self.weights = {"belief": belief_weight, "prediction": prediction_weight}
+        self._llm: LLMReader | None = None
         self._summary: dict[str, float] = {}
+        self._mean_scores = dict.fromkeys(self.weights, 0.5)  # stand in for unread texts
+        self._outages = 0
+
+    def connect(self, task: Task) -> None:
+        """One call, so that a wrong key, address or model fails before any weights load."""
+        if self.enabled and self.reader == "llm":
+            self._llm = LLMReader(Endpoint(self.endpoint), task.kinds)
+            if self._llm.read([f"The {task.kinds[0].name} is to my left."]) == [None]:
+                raise UserError(
+                    f"the judge {self._failing()}; check the settings of judge.endpoint"
+                )
 
     def before_update(self, agent: Agent, rollout: Rollout) -> None:
+        turns, kinds = list(rollout.turns()), agent.rules.prompts.task.kinds
+        texts = [text for turn in turns for text in (turn.trace.belief, turn.trace.prediction)]
         with rollout.stopwatch("judge"):
-            verdicts = [
-                judge_turn(turn, agent.rules.prompts.task.kinds) for turn in rollout.turns()
-            ]
+            claims = self._read(agent, list(dict.fromkeys(filter(None, texts))))
+
+        def verdict(text: str | None, truth: Truth) -> Verdict | None:
+            found = claims[text] if text else {}
+            return None if found is None else verdict_on(found, truth, kinds)
+
+        verdicts = [
+            (verdict(turn.trace.belief, turn.before), verdict(turn.trace.prediction, turn.after))
+            for turn in turns
+        ]
         self._summary = summarize(verdicts)
+        if self._llm:
+            self._summary |= self._account(agent, claims)
+        for name, old in self._mean_scores.items():
+            self._mean_scores[name] = self._summary.get(f"{name}_score", old)
         if self.enabled:
-            for turn, (belief, prediction) in zip(rollout.turns(), verdicts, strict=True):
-                score = (
-                    self.belief_weight * belief.score + self.prediction_weight * prediction.score
+            for turn, pair in zip(turns, verdicts, strict=True):
+                turn.rewards["judge"] = turn.trace.well_formed * sum(
+                    weight * (found.score if found else self._mean_scores[name])
+                    for (name, weight), found in zip(self.weights.items(), pair, strict=True)
                 )
-                turn.rewards["judge"] = score * turn.trace.well_formed
 
     def after_update(self, agent: Agent, rollout: Rollout) -> None:
         agent.report({f"judge/{name}": mean for name, mean in self._summary.items()})
+
+    def _read(self, agent: Agent, texts: list[str]) -> dict[str, Claims | None]:
+        if self._llm:
+            return dict(zip(texts, ranks.spread(self._llm.read, texts), strict=True))
+        return {text: read_claims(text, agent.rules.prompts.task.kinds) for text in texts}
+
+    def _account(self, agent: Agent, claims: dict[str, Claims | None]) -> dict[str, float]:
+        assert self._llm is not None
+        counts, spent = self._llm.endpoint.counts, Counter[str]()
+        for part in ranks.gather(counts):
+            spent.update(part)
+        counts.subtract(dict(counts))
+        unread = fmean([found is None for found in claims.values()] or [0])
+        # Cached texts are left out, or they would hide an outage.
+        outage = spent["calls"] and sum(c is None for c in claims.values()) > spent["calls"] / 2
+        self._outages = self._outages + 1 if outage else 0
+        if self._outages >= MAX_OUTAGES:
+            stopping_of(agent.trainer).failure = UserError(
+                f"for {MAX_OUTAGES} iterations the judge mostly {self._failing()}; "
+                "the run has saved, so continue with --ckpt_path last once it answers"
+            )
+        return {"unread": unread, **spent}
+
+    def _failing(self) -> str:
+        assert self._llm is not None
+        return f"{self.endpoint.model} failed ({self._llm.endpoint.last_failure.strip()})"

@@ -1,10 +1,12 @@
-"""Stopping between iterations when a signal asks for it."""
+"""Stopping between iterations when a signal or a lasting failure asks for it."""
 
 import logging
 import signal
 from types import FrameType
 
 from lightning import Callback, LightningModule, Trainer
+
+from rwm_lit.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class Stopping(Callback):
 
     def __init__(self, iterations: int) -> None:
         self.signal, self._iterations = 0, iterations
+        self.failure: UserError | None = None  # raised once this iteration has been saved
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Told of zero epochs any earlier, Lightning would skip the first validation and save.
@@ -36,3 +39,7 @@ class Stopping(Callback):
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
             log.info("stopping after this iteration; press Ctrl-C again to stop without saving")
+
+
+def stopping_of(trainer: Trainer) -> Stopping:
+    return next(c for c in trainer.callbacks if isinstance(c, Stopping))  # type: ignore[attr-defined]

@@ -8,11 +8,9 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from rwm_lit.callbacks.actions import is_valid
 from rwm_lit.callbacks.base import agent_of, data_of, is_due, tensorboard_of
-from rwm_lit.callbacks.episodes import episode_metrics
 from rwm_lit.callbacks.samples import write_samples
-from rwm_lit.rewards.judge import judge_turn, summarize
+from rwm_lit.metrics import belief_metrics, episode_metrics, is_valid
 
 SAMPLES = 4
 
@@ -47,8 +45,7 @@ class Validation(Callback):
     def _validate(self, trainer: Trainer) -> None:
         agent, data, start = agent_of(trainer), data_of(trainer), time.monotonic()
         episodes = data.validation_episodes()
-        verdicts = [judge_turn(turn, data.task.kinds) for e in episodes for turn in e.turns]
-        metrics = episode_metrics(episodes) | summarize(verdicts) | self._yardsticks
+        metrics = episode_metrics(episodes) | belief_metrics(episodes, data.task) | self._yardsticks
         metrics["valid_actions"] = fmean(is_valid(turn) for e in episodes for turn in e.turns)
         now = time.monotonic()
         agent.report(

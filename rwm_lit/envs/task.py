@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
@@ -48,6 +48,13 @@ class Task(ABC):
             "solver_ceiling": solver_policy,
             "random_floor": random_policy,
         }
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """The settings that decide levels and scores, with defaults filled in."""
+        rules = asdict(self.config) | {"size": self.size, "max_moves": self.config.longest_solution}
+        del rules["tile_pixels"]
+        return rules
 
     @abstractmethod
     def make_env(self, split: Split) -> GridEnv[Any]: ...

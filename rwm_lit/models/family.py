@@ -12,6 +12,10 @@ from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
 
+def scaled(frame: Frame, size: int) -> Frame:
+    return np.array(Image.fromarray(frame).resize((size, size), Image.Resampling.BICUBIC))
+
+
 class Family(ABC):
     """One model's config and processor, set up for square images of one size. It has no weights."""
 
@@ -32,27 +36,26 @@ class Family(ABC):
             )
 
     def scaled(self, frame: Frame) -> Frame:
-        size = self.image_size, self.image_size
-        return np.array(Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC))
+        return scaled(frame, self.image_size)
 
-    def pixels(self, scaled: Tensor) -> Tensor:
+    def pixels(self, frames: Tensor) -> Tensor:
         """What the processor makes of [images, height, width, 3] bytes, but on their device.
 
         The processor itself takes 26 ms for one image of the paper's size.
         """
         images = self.processor.image_processor
         mean, std = (
-            torch.tensor(x).to(scaled.device) for x in (images.image_mean, images.image_std)
+            torch.tensor(x).to(frames.device) for x in (images.image_mean, images.image_std)
         )
-        return self._arrange((scaled / (1 / images.rescale_factor) - mean) / std)
+        return self._arrange((frames / (1 / images.rescale_factor) - mean) / std)
 
     def verify_pixels(self, frame: Frame) -> None:
         """Check `pixels` against the model's own processor."""
-        scaled = self.scaled(frame)
+        frame = self.scaled(frame)
         theirs = self.processor.image_processor(
-            [scaled], do_resize=False, input_data_format="channels_last", return_tensors="pt"
+            [frame], do_resize=False, input_data_format="channels_last", return_tensors="pt"
         )["pixel_values"].flatten()
-        ours = self.pixels(torch.from_numpy(scaled)[None]).flatten()
+        ours = self.pixels(torch.from_numpy(frame)[None]).flatten()
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-5):
             raise UserError("the model's image processor does more than rescale and normalize")
 

@@ -21,11 +21,12 @@ class Workload:
     turn_prompt: int
     image: int
     warm_start: bool = False
+    training: bool = True  # or else the actor only samples
 
     @classmethod
-    def least(cls) -> "Workload":
+    def least(cls, training: bool = True) -> "Workload":
         """For a refusal that need not wait for the model's tokenizer."""
-        return cls(training_row=1, sampled_row=1, turn_prompt=1, image=0)
+        return cls(training_row=1, sampled_row=1, turn_prompt=1, image=0, training=training)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Footprint:
     def peak(self, savings: Savings) -> float:
         """The largest phase, with room for one row in the sampler's cache."""
         one_row = self.workload.sampled_row * self.cache_a_token
-        phases = [self.sampling(savings) + one_row, self.update(savings)]
+        phases = [self.sampling(savings) + one_row, self.update(savings) * self.workload.training]
         if self.workload.warm_start:  # of the actor alone, whole, with 32-bit moments
             whole = self._frozen * self.narrow + self._trained * (16 + self.narrow)
             phases.append(whole + self.activations(savings.recompute))
@@ -104,12 +105,13 @@ class Footprint:
     @property
     def _trained(self) -> int:
         text = self._trained_in_blocks if self.backbone.lora_rank else self.size.text.parameters
-        return text + self.size.vision.parameters * self.backbone.train_vision
+        vision = self.size.vision.parameters * self.backbone.train_vision
+        return (text + vision) * self.workload.training
 
     @property
     def _frozen(self) -> int:
-        text = self.size.text.parameters if self.backbone.lora_rank else 0
-        return text + self.size.vision.parameters * (not self.backbone.train_vision)
+        adapters = self._trained_in_blocks if self.backbone.lora_rank else 0
+        return self.size.text.parameters + self.size.vision.parameters + adapters - self._trained
 
     @property
     def _weights(self) -> float:

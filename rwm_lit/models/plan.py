@@ -92,8 +92,8 @@ def make_plan(
             f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
             f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
         )
-    # Triton builds its launchers with the system's C compiler. `tiny` would not repay the wait.
-    worth_compiling = on_gpu and backbone.name != TINY and _has_c_compiler()
+    # Triton builds its launchers with the system's C compiler. Short jobs would not repay it.
+    worth_compiling = on_gpu and workload.training and backbone.name != TINY and _has_c_compiler()
     return Plan(
         machine,
         dtype,
@@ -153,6 +153,6 @@ def _too_large(
             "or start with conf/quickstart.yaml"
         )
     return UserError(
-        f"training {backbone.name} this way needs at least {needed / 1e9:.0f} GB of memory and "
+        f"{backbone.name}, set up this way, needs at least {needed / 1e9:.0f} GB of memory and "
         f"{room}; {advice}"
     )

@@ -1,14 +1,15 @@
 """A run's networks: how they share weights, and where those weights live."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from rwm_lit.config import BackboneConfig
+from rwm_lit.errors import UserError
 from rwm_lit.models.blocks import compile_blocks, recompute_blocks
 from rwm_lit.models.family import Family
 from rwm_lit.models.loading import load_model
@@ -35,8 +36,7 @@ class Team:
         value_scale: float,
     ) -> None:
         self._plan, self._nf4, self._device = plan, backbone.nf4, plan.machine.device
-        # The warm start trains even the frozen weights of `tiny`, so they stay fp32.
-        self._frozen_dtype = torch.float32 if backbone.name == TINY else plan.dtype
+        self._frozen_dtype = _frozen_dtype(backbone, plan)
         model = load_model(backbone, family)
         self.actor = Actor(model, family, plan.dtype, banned)
         self.critic = Critic(_twin(model), family, plan.dtype, value_scale)
@@ -100,6 +100,32 @@ class Team:
 
     def _networks(self) -> list[Backbone]:
         return list(dict.fromkeys([self.actor, self.critic, self.reference, self._sampler]))
+
+
+def load_alone(
+    backbone: BackboneConfig,
+    family: Family,
+    plan: Plan,
+    banned: list[int],
+    weights: Mapping[str, Tensor],
+) -> Actor:
+    """An actor that only samples, with a checkpoint's weights over the pretrained ones."""
+    actor = Actor(load_model(backbone, family), family, plan.dtype, banned)
+    for weight in actor.parameters():
+        dtype = plan.dtype if weight.requires_grad else _frozen_dtype(backbone, plan)
+        weight.data = weight.data.to(dtype)
+    if backbone.nf4:
+        quantize([actor], plan.machine.device)
+    if unknown := actor.load_state_dict(weights, strict=False).unexpected_keys:
+        raise UserError(f"the checkpoint does not fit this model at {unknown[0]}")
+    if plan.compile:
+        compile_blocks(actor)
+    return actor.requires_grad_(False).to(plan.machine.device)
+
+
+def _frozen_dtype(backbone: BackboneConfig, plan: Plan) -> torch.dtype:
+    """The warm start trains even the frozen weights of `tiny`, so they stay fp32."""
+    return torch.float32 if backbone.name == TINY else plan.dtype
 
 
 def _twin(model: Any) -> Any:

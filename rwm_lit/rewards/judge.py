@@ -1,12 +1,14 @@
-"""The built-in judge: a belief or a prediction against the truth."""
+"""The judge: a belief or a prediction against the truth."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from statistics import fmean
 
 from rwm_lit.envs.task import Kind
 from rwm_lit.episode import Place, Truth, Turn
 from rwm_lit.rewards.claims import read_claims
+
+Claims = Mapping[str, Set[Place]]  # by kind of object
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,10 @@ class Verdict:
 
 
 def judge(text: str | None, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
-    claims = read_claims(text or "", kinds)
+    return verdict_on(read_claims(text or "", kinds), truth, kinds)
+
+
+def verdict_on(claims: Claims, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
     if not claims:
         return Verdict(0.0, exact=False, parsed=False)
     scores = [_f1(claims.get(kind.name, set()), truth.places[kind.name], kind) for kind in kinds]
@@ -31,15 +36,17 @@ def judge_turn(turn: Turn, kinds: Sequence[Kind]) -> tuple[Verdict, Verdict]:
     return judge(trace.belief, turn.before, kinds), judge(trace.prediction, turn.after, kinds)
 
 
-def summarize(verdicts: Sequence[tuple[Verdict, Verdict]]) -> dict[str, float]:
-    beliefs, predictions = zip(*verdicts, strict=True)
-    return {
-        "belief_accuracy": fmean(verdict.exact for verdict in beliefs),
-        "belief_score": fmean(verdict.score for verdict in beliefs),
-        "prediction_accuracy": fmean(verdict.exact for verdict in predictions),
-        "prediction_score": fmean(verdict.score for verdict in predictions),
-        "parse_rate": fmean(verdict.parsed for verdict in beliefs + predictions),
+def summarize(verdicts: Sequence[tuple[Verdict | None, Verdict | None]]) -> dict[str, float]:
+    """Means over the texts that were judged. None is one that a failed call left unread."""
+    beliefs, predictions = (list(filter(None, side)) for side in zip(*verdicts, strict=True))
+    numbers: dict[str, list[float]] = {
+        "belief_accuracy": [verdict.exact for verdict in beliefs],
+        "belief_score": [verdict.score for verdict in beliefs],
+        "prediction_accuracy": [verdict.exact for verdict in predictions],
+        "prediction_score": [verdict.score for verdict in predictions],
+        "parse_rate": [verdict.parsed for verdict in beliefs + predictions],
     }
+    return {name: fmean(found) for name, found in numbers.items() if found}
 
 
 def _f1(claimed: Set[Place], true: Set[Place], kind: Kind) -> float:

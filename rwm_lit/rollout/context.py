@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import TypeVar
 
 import torch
@@ -20,6 +20,7 @@ STEPS_A_CAPTURE = 256
 FEWEST_ROWS_TO_SHRINK = 32  # with fewer, reading the weights is nearly all of a step
 SPAN_MULTIPLE = 16  # or the attention kernel would copy its mask to align it
 
+Marks = dict[int, list[int]]  # by row: its stored tokens and its next position
 Images = Tensor | Sequence[Tensor]  # for each row, the features of its images in order
 
 
@@ -103,6 +104,24 @@ class Context:
         """The states of one chunk after each row, without keeping it: [rows, tokens, width]."""
         states = [hidden for _, hidden, _ in self._read([chunk] * self._count, None)]
         return torch.unflatten(torch.cat(states), 0, (self._count, len(chunk)))
+
+    def marks(self) -> Marks:
+        """Where each active row stands."""
+        counters = torch.stack([self._stored, self._positions], dim=1).tolist()
+        return dict(zip(self.active, counters, strict=False))
+
+    def rewind(self, rows: Sequence[int], marks: Marks) -> None:
+        """Activate these rows, and forget what they have read since the marks."""
+        self.activate(rows)
+        counters = self._stored.new_tensor([marks[row] for row in self.active])
+        self._stored[: self._count], self._positions[: self._count] = counters.unbind(1)
+        self._span = int(self._stored[: len(self._rows)].max())
+
+    def replay(self, chunks: Sequence[list[int]]) -> None:
+        """Append text to each row. Unlike `extend`, it keeps the rows that are not active."""
+        for column in zip_longest(*chunks, fillvalue=-1):
+            ids = self._stored.new_tensor(column)
+            self.step(ids.clamp(min=0), keep=ids >= 0)
 
     def step(self, ids: Tensor, keep: Tensor) -> Tensor:
         """Append one token to each row where `keep` holds. Nothing here waits for the device."""

@@ -32,31 +32,32 @@ class Rules:
         return len(self.chat.opening(self.prompts.opening)) + self.prompts.task.max_turns * turn
 
 
-class Game:
+class TextGame:
+    """For a player that reads and writes text. `Game` adds the tokens."""
+
     def __init__(
-        self, rules: Rules, rng: np.random.Generator, split: Split, level: str | None = None
+        self,
+        prompts: Prompts,
+        rewards: RewardConfig,
+        rng: np.random.Generator,
+        split: Split,
+        level: str | None = None,
     ) -> None:
-        self.rng, self.episode, self.over = rng, Episode(), False
-        self._rules, self._task = rules, rules.prompts.task
+        self.prompts, self.rng, self.over = prompts, rng, False
+        self._rewards, self._task = rewards, prompts.task
         self._env = self._task.make_env(split)
         self.frame = self._env.reset(seed=level_seed(rng), options={"level": level})[0]
-        self.truth = self._task.truth(self._env)
+        self.episode, self.truth = Episode(self._env.board.text), self._task.truth(self._env)
+        self._ids: list[int] = []
         self._ask()
 
-    @property
-    def unread_ids(self) -> list[int]:
-        """What the sampler has yet to read: the last token that it drew, and the new prompt."""
-        turns = self.episode.turns
-        return (turns[-1].reply.ids[-1:] if turns else []) + self._ids
-
-    def uniforms(self, count: int) -> NDArray[np.float64]:
-        """The random numbers from which the next reply's tokens are drawn."""
-        return self.rng.random(count)
-
-    def answer(self, reply: Reply, picture: int) -> None:
-        """Read a reply and take its action. A reply with none spends the turn."""
+    def parse(self, reply: Reply) -> Trace:
         first_turn = not self.episode.turns
-        trace = parse(reply.text, self._rules.prompts.form, self._task.action_names, first_turn)
+        return parse(reply.text, self.prompts.form, self._task.action_names, first_turn)
+
+    def answer(self, reply: Reply, picture: int = 0) -> None:
+        """Read a reply and take its action. A reply with none spends the turn."""
+        trace = self.parse(reply)
         if trace.action is not None:
             self.act(trace.action)
         self.record(reply, trace, picture)
@@ -68,14 +69,23 @@ class Game:
 
     def record(self, reply: Reply, trace: Trace, picture: int) -> None:
         """Close the turn, and open the next if there is one."""
-        pay = self._rules.rewards
+        pay = self._rewards
         rewards = {
             "success": pay.success * self.episode.success,
             "format": pay.format * trace.well_formed,
             "step": pay.step,
         }
         self.episode.turns.append(
-            Turn(self._seen, self._ids, picture, reply, trace, self._before, self.truth, rewards)
+            Turn(
+                self.observation,
+                self._ids,
+                picture,
+                reply,
+                trace,
+                self._before,
+                self.truth,
+                rewards,
+            )
         )
         self.episode.last_frame = self.frame
         self.over |= len(self.episode.turns) == self._task.max_turns
@@ -83,7 +93,28 @@ class Game:
             self._ask()
 
     def _ask(self) -> None:
-        turns, self._before = self.episode.turns, self.truth
-        self._seen = Observation(self.frame, self._rules.prompts.turn(len(turns)))
-        last_reply = turns[-1].reply.ids if turns else None
-        self._ids = self._rules.chat.turn(self._seen.text, last_reply)
+        self._before = self.truth
+        self.observation = Observation(self.frame, self.prompts.turn(len(self.episode.turns)))
+
+
+class Game(TextGame):
+    def __init__(
+        self, rules: Rules, rng: np.random.Generator, split: Split, level: str | None = None
+    ) -> None:
+        self._chat = rules.chat
+        super().__init__(rules.prompts, rules.rewards, rng, split, level)
+
+    @property
+    def unread_ids(self) -> list[int]:
+        """What the sampler has yet to read: the last token that it drew, and the new prompt."""
+        turns = self.episode.turns
+        return (turns[-1].reply.ids[-1:] if turns else []) + self._ids
+
+    def uniforms(self, count: int) -> NDArray[np.float64]:
+        """The random numbers from which the next reply's tokens are drawn."""
+        return self.rng.random(count)
+
+    def _ask(self) -> None:
+        super()._ask()
+        turns = self.episode.turns
+        self._ids = self._chat.turn(self.observation.text, turns[-1].reply.ids if turns else None)

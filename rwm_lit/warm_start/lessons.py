@@ -10,7 +10,6 @@ from rwm_lit.rollout.batching import Row
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.stopwatch import Stopwatch
-from rwm_lit.trace.parser import parse
 from rwm_lit.trace.scripted import true_reply
 
 
@@ -26,8 +25,8 @@ def random_play(
             action = int(game.rng.integers(len(names)))
             game.act(action)
             text = true_reply(prompts, before, action, game.truth, last_action)
-            trace = parse(text, prompts.form, names, first_turn=last_action is None)
-            game.record(Reply(chat.reply(text), [], text), trace, picture)
+            reply = Reply(chat.reply(text), [], text)
+            game.record(reply, game.parse(reply), picture)
             last_action = action
             if single_turn:
                 break

@@ -1,0 +1,72 @@
+"""Chat completions from OpenAI, or from any server that speaks its protocol."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from rwm_lit.config import EndpointConfig
+from rwm_lit.errors import UserError
+
+Messages = list[dict[str, Any]]
+
+FAILURES_TO_GIVE_UP = 32  # in a row; the rest of a batch would only wait for the same time-outs
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    truncated: bool
+
+
+class Endpoint:
+    def __init__(self, config: EndpointConfig) -> None:
+        import openai  # slow to import
+
+        key = os.environ.get(config.key_variable, "").strip()
+        if not (key or config.base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise UserError(f"{config.model} needs a key in ${config.key_variable}, or a base_url")
+        self._client = openai.OpenAI(
+            api_key=key or "none",
+            base_url=config.base_url,
+            timeout=config.timeout,
+            max_retries=config.retries,
+        )
+        self.config, self.last_failure = config, ""
+        self.counts = Counter(calls=0, failed_calls=0, prompt_tokens=0, completion_tokens=0)
+        self._lock, self._failures_in_a_row = threading.Lock(), 0
+
+    def complete(self, chats: Sequence[Messages], **options: Any) -> list[Completion | None]:
+        """All at once, within the limit on concurrent calls. None stands for a failed call."""
+        self._failures_in_a_row = 0
+        with ThreadPoolExecutor(self.config.concurrency) as pool:
+            return list(pool.map(lambda messages: self._call(messages, options), chats))
+
+    def _call(self, messages: Any, options: dict[str, Any]) -> Completion | None:
+        import openai
+
+        if self._failures_in_a_row >= FAILURES_TO_GIVE_UP:
+            return None
+        try:
+            response = self._client.chat.completions.create(
+                model=self.config.model, messages=messages, **options
+            )
+            choice, usage = response.choices[0], response.usage
+            completion = Completion(choice.message.content or "", choice.finish_reason == "length")
+        # The client does not validate what a server sends with status 200.
+        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
+            with self._lock:
+                self.counts.update(calls=1, failed_calls=1)
+                self._failures_in_a_row += 1
+                # Never the server's own message, which may quote the key.
+                self.last_failure = f"{type(error).__name__} {getattr(error, 'status_code', '')}"
+            return None
+        with self._lock:
+            self.counts["calls"] += 1
+            for name in "prompt_tokens", "completion_tokens":
+                self.counts[name] += getattr(usage, name, None) or 0
+            self._failures_in_a_row = 0
+        return completion

@@ -1,0 +1,99 @@
+"""Play unseen levels with a policy, and give its success with a 95% interval.
+
+By default this is the paper's protocol: 128 levels, three times each, at temperature 1 with up to
+1,024 tokens a reply. Other options are settings, as for `fit`.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from rwm_lit.command import ArgumentParser, command, log, quiet_libraries, within
+from rwm_lit.config import MAX_EPISODES, EndpointConfig
+from rwm_lit.errors import UserError
+from rwm_lit.evaluation.result import FOLDER, Result
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    parser = ArgumentParser("evaluate", __doc__)
+    add, count = parser.add_argument, within(int, 1, MAX_EPISODES)
+    add(
+        "policy",
+        help="a run folder, a checkpoint, a model folder or hub name, random, solver, "
+        "or endpoint:MODEL",
+    )
+    add("--config", action="append", default=[], metavar="OVERLAY", help="over the run's settings")
+    add("--episodes", type=count, default=384, help="in all; they go round the levels (384)")
+    add("--levels", type=count, default=128, help="distinct ones, at most (128)")
+    add("--split", choices=["test", "val"], default="test", help="tune on val alone")
+    add("--out", type=Path, metavar="FILE.json", help=f"by default in the run's {FOLDER}/")
+    add("--name", help="for the row in a report; by default the method's")
+    add("--filter", type=within(float, -1, 1), metavar="SCR", help="RWM-Filter's threshold")
+    add("--max_resamples", type=within(int, 0, 100), default=4, help="for each filtered reply (4)")
+    add("--base_url", help="the endpoint's; by default OpenAI's")
+    add("--key_variable", default=EndpointConfig.key_variable, help="holds the endpoint's key")
+    add("--concurrency", type=within(int, 1, 1024), default=16, help="calls to the endpoint (16)")
+    args, options = parser.parse_known_args(arguments)
+    return args, [*(f"--config={path}" for path in args.config), *options]
+
+
+def evaluate(arguments: Sequence[str] | None = None) -> Result:
+    args, settings = parse(arguments)
+    quiet_libraries()
+    from rwm_lit.evaluation.job import Evaluation, Request
+    from rwm_lit.records import write_episodes
+
+    endpoint = EndpointConfig(
+        base_url=args.base_url, key_variable=args.key_variable, concurrency=args.concurrency
+    )
+    evaluation = Evaluation(
+        Request(
+            args.policy,
+            settings,
+            args.episodes,
+            args.levels,
+            args.split,
+            args.name,
+            args.filter,
+            args.max_resamples,
+            endpoint,
+        )
+    )
+    home = evaluation.checkpoint.path.parent if evaluation.checkpoint else Path()
+    out = _writable(args.out.expanduser() if args.out else home / FOLDER / evaluation.file_name)
+    result, episodes = evaluation.run()
+    write_episodes(episodes, episodes_path := out.with_suffix(".episodes.jsonl"))
+    result.write(out)
+    log.info("%s\nwrote %s and %s", _summary(result), out, episodes_path.name)
+    return result
+
+
+def _writable(out: Path) -> Path:
+    """Checked before playing, so that no episodes are lost to it."""
+    if out.suffix != ".json" or out.is_dir():
+        raise UserError(f"--out is {out}; it must name a .json file")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise UserError(f"cannot write to {out.parent}: {error.strerror}; give --out") from error
+    return out
+
+
+def _summary(result: Result) -> str:
+    (low, high), protocol = result.success_interval, result.protocol
+    numbers = result.yardsticks | result.metrics
+    return "\n".join(
+        [
+            f"{result.name} on {result.task}: success {result.success:.3f}, "
+            f"95% interval {low:.3f} to {high:.3f}",
+            f"{result.episodes} episodes on {protocol.levels} {protocol.split} levels",
+            *(f"  {name.replace('_', ' '):22}{x:.4g}" for name, x in numbers.items()),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    with command():
+        evaluate()

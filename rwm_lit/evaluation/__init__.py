@@ -1,0 +1,1 @@
+"""Playing test levels with any policy, and the result file that records it."""

@@ -1,0 +1,172 @@
+"""One evaluation: from a policy's name to its episodes and its result."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from rwm_lit.config import EndpointConfig
+from rwm_lit.endpoint import Endpoint
+from rwm_lit.envs.grid import Split
+from rwm_lit.episode import Episode
+from rwm_lit.errors import UserError
+from rwm_lit.evaluation.interval import success_interval
+from rwm_lit.evaluation.names import method_name
+from rwm_lit.evaluation.players import SCRIPTED, play_remote, play_scripted
+from rwm_lit.evaluation.result import Protocol, Result
+from rwm_lit.metrics import ACTION_TESTS, belief_metrics, episode_metrics
+from rwm_lit.policy import LocalPolicy
+from rwm_lit.rewards.filter import Filter
+from rwm_lit.rewards.scorer import Scorer
+from rwm_lit.rollout.game import Game, TextGame
+from rwm_lit.rollout.play import play
+from rwm_lit.seeding import Stream, generator
+from rwm_lit.settings import Settings
+from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.prompts import Prompts
+
+REMOTE = "endpoint:"
+# Left out of a result's settings: they say where or how fast a run was made, and not what it is.
+INCIDENTAL = (
+    "seed_everything",
+    "checkpoint_every",
+    "trainer.",
+    "data.seed",
+    "data.val_episodes",
+    "model.seed",
+    "model.engine.",
+    "model.sampling.val_",
+    "judge.endpoint.",
+    "warm_start.shared",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    policy: str
+    arguments: Sequence[str] = ()  # config files and options, as for `fit`
+    episodes: int = 384
+    levels: int = 128
+    split: Split = "test"
+    name: str | None = None
+    filter_threshold: float | None = None
+    max_resamples: int = 4
+    endpoint: EndpointConfig = EndpointConfig()
+
+
+class Evaluation:
+    """Making one checks the input and draws the levels. `run` then plays them."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, name = request, request.policy
+        local = name not in SCRIPTED and not name.startswith(REMOTE)
+        self._policy = LocalPolicy.open(name, request.arguments) if local else None
+        self.checkpoint = self._policy.checkpoint if self._policy else None
+        self._settings = self._policy.settings if self._policy else Settings(request.arguments)
+        self._agent, self._task = self._settings.model, self._settings.datamodule.task
+        self._form = FORMATS["answer"] if name in SCRIPTED else self._agent.form
+        if request.filter_threshold is not None and not (local and self._has_beliefs):
+            raise UserError("--filter needs a local model whose trace has beliefs and predictions")
+        self._boards = self._task.distinct_levels(
+            request.split, min(request.levels, request.episodes)
+        )
+        self.protocol = Protocol(
+            split=request.split,
+            levels=len(self._boards),
+            episodes=request.episodes,
+            temperature=self._agent.sampling.val_temperature,
+            max_reply_tokens=self._agent.sampling.val_max_reply_tokens,
+            env=self._task.rules,
+            levels_digest=_digest("\n\n".join(board.text for board in self._boards)),
+        )
+
+    @property
+    def name(self) -> str:
+        request, name = self._request, self._request.policy.removeprefix(REMOTE)
+        if self.checkpoint:
+            name = method_name(self._trained_with) if self.checkpoint.iteration else "untrained"
+        if request.filter_threshold is not None:
+            name += f", filter {request.filter_threshold:g}"
+        return request.name or name
+
+    @property
+    def file_name(self) -> str:
+        """Evaluations that could differ never share one."""
+        iteration = self.checkpoint.iteration if self.checkpoint else None
+        everything = self._request, self.protocol, self._settings.flat, iteration
+        return (
+            f"{self._task.config.name}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
+        )
+
+    def run(self) -> tuple[Result, list[Episode]]:
+        episodes, metrics = self._play()
+        count, turns = len(self._boards), [turn for e in episodes for turn in e.turns]
+        by_level = [[e.success for e in episodes[i::count]] for i in range(count)]
+        metrics |= episode_metrics(episodes)
+        metrics |= {f"{k}_actions": fmean(map(test, turns)) for k, test in ACTION_TESTS.items()}
+        if self._has_beliefs:
+            metrics |= belief_metrics(episodes, self._task)
+        if not self._policy:
+            del metrics["reply_tokens"]  # only a local model's are counted
+        result = Result(
+            name=self.name,
+            seed=self._agent.seed,
+            iteration=self.checkpoint.iteration if self.checkpoint else None,
+            episodes=len(episodes),
+            success=metrics.pop("success"),
+            success_interval=success_interval(by_level),
+            yardsticks=self._task.yardstick_scores(self._boards),
+            metrics={name: round(number, 4) for name, number in metrics.items()},
+            protocol=self.protocol,
+            success_by_level=[round(fmean(outcomes), 4) for outcomes in by_level],
+            curve=self.checkpoint.curve if self.checkpoint else [],
+            settings=self._defining_settings(),
+        )
+        return result, episodes
+
+    @property
+    def _trained_with(self) -> dict[str, Any]:
+        return self._settings.flat | (self.checkpoint.settings if self.checkpoint else {})
+
+    @property
+    def _has_beliefs(self) -> bool:
+        return "observation" in self._form.fields
+
+    def _play(self) -> tuple[list[Episode], dict[str, float]]:
+        request, agent = self._request, self._agent
+        sampling = self.protocol.temperature, self.protocol.max_reply_tokens
+        starts = [
+            (generator(agent.seed, Stream.EVALUATION, 0, i), request.split, board.text)
+            for i in range(request.episodes)
+            for board in [self._boards[i % len(self._boards)]]
+        ]
+        if self._policy:
+            actor, threshold = self._policy.load(), request.filter_threshold
+            games = [Game(agent.rules, *start) for start in starts]
+            if threshold is None:
+                return play(actor, agent.rules, games, *sampling, agent.plan).episodes, {}
+            review = Filter(
+                actor, Scorer(agent.rules), agent.plan, threshold, request.max_resamples
+            )
+            rollout = play(actor, agent.rules, games, *sampling, agent.plan, review)
+            return rollout.episodes, {"resamples": review.resamples / len(list(rollout.turns()))}
+
+        prompts = Prompts(self._task, self._form, agent.repeat_format)
+        text_games = [TextGame(prompts, agent.rewards, *start) for start in starts]
+        if request.policy in SCRIPTED:
+            play_scripted(SCRIPTED[request.policy], text_games)
+            return [game.episode for game in text_games], {}
+        endpoint = Endpoint(replace(request.endpoint, model=request.policy.removeprefix(REMOTE)))
+        play_remote(endpoint, text_games, *sampling, agent.backbone.image_size)
+        return [game.episode for game in text_games], dict(endpoint.counts)
+
+    def _defining_settings(self) -> dict[str, Any]:
+        settings = {k: v for k, v in self._trained_with.items() if not k.startswith(INCIDENTAL)}
+        if self._request.filter_threshold is not None:
+            settings |= {k: asdict(self._request)[k] for k in ("filter_threshold", "max_resamples")}
+        return settings
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,60 @@
+"""A policy as the commands name it: a run folder, a checkpoint, or a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from rwm_lit.checkpoint import LAST, MODEL_SETTINGS, Header, read_checkpoint
+from rwm_lit.errors import UserError
+from rwm_lit.models.networks import Actor
+from rwm_lit.models.plan import Machine
+from rwm_lit.models.team import load_alone
+from rwm_lit.run_folder import VERSIONS
+from rwm_lit.settings import Settings
+
+# These belong to the machine or to the protocol, and not to the policy.
+NOT_INHERITED = ("trainer.", "model.engine.", "model.sampling.val_", "model.backbone.precision")
+
+
+def find_checkpoint(name: str) -> Header | None:
+    """None for the name or folder of a model."""
+    path = Path(name).expanduser()
+    if (path / LAST).exists() or (path / VERSIONS).exists():
+        return Header.read(path / LAST)
+    return Header.read(path) if path.is_file() or path.suffix == ".ckpt" else None
+
+
+@dataclass(frozen=True)
+class LocalPolicy:
+    settings: Settings  # the run's, under the command line's
+    checkpoint: Header | None
+
+    @classmethod
+    def open(cls, name: str, arguments: Sequence[str] = ()) -> "LocalPolicy":
+        """Reads no weights."""
+        if not (checkpoint := find_checkpoint(name)):
+            return cls(Settings([*arguments, f"--model.backbone.name={name}"]), None)
+        stored = checkpoint.settings
+        settings = Settings(
+            arguments, {k: v for k, v in stored.items() if not k.startswith(NOT_INHERITED)}
+        )
+        for key in MODEL_SETTINGS:
+            if settings.flat[key] != stored[key]:
+                raise UserError(
+                    f"{key} is {settings.flat[key]!r}, but {checkpoint.path} has {stored[key]!r}"
+                )
+        return cls(settings, checkpoint)
+
+    def load(self) -> Actor:
+        """The actor alone, for sampling. It also prepares the settings' agent."""
+        agent, checkpoint = self.settings.model, self.checkpoint
+        on_gpu = self.settings.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
+        machine = Machine(torch.device("cuda" if on_gpu else "cpu"))
+        senses = checkpoint.senses if checkpoint else None
+        agent.prepare(self.settings.datamodule.task, machine, senses, training=False)
+        stored = read_checkpoint(checkpoint.path)["state_dict"] if checkpoint else {}
+        weights = {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
+        banned = agent.rules.chat.banned_ids
+        return load_alone(agent.backbone, agent.family, agent.plan, banned, weights)

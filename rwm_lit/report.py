@@ -1,0 +1,52 @@
+"""Turn evaluations into a table, with intervals over seeds and paired differences."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rwm_lit.command import ArgumentParser, command, log
+from rwm_lit.errors import UserError
+
+
+def report(arguments: Sequence[str] | None = None) -> None:
+    parser = ArgumentParser("report", __doc__)
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="[NAME=]RUN",
+        help="a run folder, a file that evaluate wrote, or a folder of such files",
+    )
+    parser.add_argument(
+        "--baseline", metavar="NAME", help="differences are from it (the first row)"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="also write table.md, .csv, .tex and curves.png here",
+    )
+    args = parser.parse_args(arguments)
+    from rwm_lit.reporting import formats
+    from rwm_lit.reporting.comparison import Comparison
+    from rwm_lit.reporting.sources import read_results
+
+    comparison = Comparison(read_results(args.runs))
+    differences = comparison.differences(args.baseline or comparison.methods[0])
+    tables = [comparison.success(), *([differences] if differences.rows else [])]
+    print(formats.as_markdown(tables))
+    if args.out:
+        from rwm_lit.reporting.curves import draw_curves
+
+        writers = {"md": formats.as_markdown, "csv": formats.as_csv, "tex": formats.as_latex}
+        try:
+            (folder := args.out.expanduser()).mkdir(parents=True, exist_ok=True)
+            for suffix, write in writers.items():
+                (folder / f"table.{suffix}").write_text(write(tables), encoding="utf-8")
+            drawn = draw_curves(comparison, folder / "curves.png")
+        except OSError as error:
+            raise UserError(f"cannot write to {args.out}: {error.strerror}") from error
+        log.info("wrote the tables%s to %s", " and curves" * drawn, folder)
+
+
+if __name__ == "__main__":
+    with command():
+        report()
