@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -105,7 +106,7 @@ def prepare(
 
 
 def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
-    workload = WORKLOADS[args.workload]
+    workload = replace(WORKLOADS[args.workload], episodes=args.episodes)
     timer = Timer(workload.reply_lengths(args.size))
     with tempfile.TemporaryDirectory() as temporary:
         save_model(args.size, args.device, folder := Path(temporary))
@@ -116,11 +117,14 @@ def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
     first, *timed = timer.seconds
     report = {
         "device": torch.cuda.get_device_name() if args.device == "cuda" else "cpu",
-        **{name: vars(args)[name] for name in ("size", "weights", "workload")},
+        **{name: vars(args)[name] for name in ("size", "weights", "workload", "episodes")},
         "engine": str(run.model.plan),
         **timer.work,
         "first_iteration": round(first["total"], 2),
-        **{phase: round(fmean(seconds[phase] for seconds in timed), 2) for phase in first},
+        **{
+            phase: round(fmean(seconds[phase] for seconds in timed or [first]), 2)
+            for phase in first
+        },
         "peak_host_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
     }
     if args.device == "cuda":
@@ -131,8 +135,7 @@ def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
 
 def baseline(args: argparse.Namespace) -> dict[str, Any]:
     options = f"--size={args.size}", f"--device={args.device}"
-    episodes = f"--episodes={WORKLOADS[args.workload].episodes}"
-    command = [sys.executable, stock_step.__file__, *options, episodes]
+    command = [sys.executable, stock_step.__file__, *options, f"--episodes={args.episodes}"]
     return json.loads(subprocess.check_output(command))
 
 
@@ -150,12 +153,14 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--weights", choices=PRESETS, default="full")
     parser.add_argument("--workload", choices=WORKLOADS, default="standard")
-    parser.add_argument("--iterations", type=int, default=1, help="timed, after the first")
+    parser.add_argument("--episodes", type=int, default=128)
+    parser.add_argument(
+        "--iterations", type=int, default=1, help="after the first; 0 times that one"
+    )
     parser.add_argument("--baseline", action="store_true", help="run stock_step.py first")
     args, options = parser.parse_known_args()
-    workload = WORKLOADS[args.workload]
-    if args.baseline and workload != Workload(workload.episodes):
-        parser.error("the baseline can change only its number of episodes")
+    if args.baseline and args.workload != "standard":
+        parser.error("the baseline has only the standard workload")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no GPU here; try --size toy --device cpu")
     quiet()

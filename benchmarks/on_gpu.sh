@@ -14,7 +14,7 @@ run benchmarks/iteration.py --workload full-yaml
 run benchmarks/iteration.py --weights qlora
 run -m pytest -m gpu -q
 run -m rwm_lit.fit --config conf/quickstart.yaml --run_dir "$(mktemp -d)"
-for workload in 8-episodes ragged long-replies 512-episodes 1280-episodes; do
-    run benchmarks/iteration.py --workload "$workload"
+for option in --workload={ragged,long-replies} --episodes={8,512,1280}; do
+    run benchmarks/iteration.py "$option"
 done
 exit "$status"

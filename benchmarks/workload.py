@@ -51,9 +51,6 @@ class Workload:
 
 WORKLOADS = {
     "standard": Workload(),
-    "8-episodes": Workload(episodes=8),
-    "512-episodes": Workload(episodes=512),
-    "1280-episodes": Workload(episodes=1280),
     "ragged": Workload(ragged=True),
     "full-yaml": Workload(image_size=504, train_vision=True),
     "long-replies": Workload(reply_tokens=(64, 1024)),

@@ -1,4 +1,5 @@
 import json
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,16 @@ def assert_same_run(a, b):
         assert_close(one["state"], other["state"], atol=0, rtol=0)
     for tag in "loss/policy", "loss/value", "reward/total":
         assert curve(a, tag) == curve(b, tag)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 def snapshot(folder):

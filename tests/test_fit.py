@@ -321,15 +321,18 @@ def test_a_signal_at_any_moment_saves_every_finished_iteration(
     assert signal.getsignal(number) == handler
 
 
-PRESETS = sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("conf/**/*.yaml") if p.stem != "smoke")
+PRESETS = sorted(  # test_presets.py trains the methods and ablations
+    str(path.relative_to(ROOT))
+    for path in ROOT.glob("conf/**/*.yaml")
+    if not {path.stem, path.parent.name} & {"smoke", "method", "ablation"}
+)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_trains(tmp_path, preset):
     run = fit(tmp_path, f"--config={preset}", *BRIEF[:-1], "--trainer.max_epochs=1")
     assert curve(tmp_path, "grad_norm/actor")[1] > 0
-    without_scr = preset in ("conf/base.yaml", "conf/ablation/no_scr.yaml") or "method" in preset
-    assert ("reward/scr" in events(tmp_path).Tags()["scalars"]) != without_scr
+    assert ("reward/scr" in events(tmp_path).Tags()["scalars"]) == (preset != "conf/base.yaml")
     assert bool(run.model.backbone.lora_rank) == (
         "lora_rank: null" not in (text := (ROOT / preset).read_text()) and "lora_rank" in text
     )

@@ -3,13 +3,12 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 import torch
-from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, load, needs_gpu
+from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, free_port, load, needs_gpu
 from torch.testing import assert_close
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -72,11 +71,6 @@ def runs(tmp_path_factory, folders, smoke_run):
     for args in then_on_one:
         fit(*args)
     return root
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.mark.parametrize("route", ["one-two", "two-one"])

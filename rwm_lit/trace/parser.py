@@ -11,7 +11,7 @@ from rwm_lit.trace.formats import Format
 
 TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
 EMPTY_RETROSPECTION = re.compile(r"<retrospection>\s*</retrospection>")
-SCORES = {f"{score:{sign}}" for score in range(LOWEST, HIGHEST + 1) for sign in "+-"}
+SCORE = re.compile(r"[-+]?\d")
 NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
 
 
@@ -48,7 +48,9 @@ def parse_scores(text: str, action_names: Sequence[str]) -> list[int] | None:
     """One integer in range for each action: by name if all are named, and else in order."""
     text = text.replace("\N{MINUS SIGN}", "-").casefold()
     numbers = NUMBER.findall(text)
-    if len(numbers) != len(action_names) or not SCORES.issuperset(numbers):
+    if len(numbers) != len(action_names) or not all(map(SCORE.fullmatch, numbers)):
+        return None
+    if not all(LOWEST <= int(number) <= HIGHEST for number in numbers):
         return None
     places = [text.find(name.casefold()) for name in action_names]
     order = range(len(places)) if -1 in places else map(sorted(places).index, places)

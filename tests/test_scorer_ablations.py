@@ -1,0 +1,100 @@
+"""Generated scores, and scorers that see the history."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_agent, reply, scripted_rollout, stock_model
+from torch.testing import assert_close
+
+from rwm_lit.callbacks.scr import SelfConsistency
+from rwm_lit.config import ScorerConfig
+from rwm_lit.episode import Reply, Unscored
+from rwm_lit.rewards import scorer as scoring
+from rwm_lit.rewards.scorer import Scorer
+from rwm_lit.rollout.gallery import Gallery
+from rwm_lit.trace.parser import parse_scores
+
+OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
+NAMES = "Up", "Down", "Left", "Right"
+
+
+@pytest.mark.parametrize(
+    ("text", "scores"),
+    [
+        ("[-1, 0, 0, 5]", [-1, 0, 0, 5]),
+        ("+1 \N{MINUS SIGN}2\n3 -0", [1, -2, 3, 0]),
+        ("right: 5, LEFT: -5, Up: 1, down: 2", [1, 2, -5, 5]),
+        ("1, 2, 3", None),
+        ("1, 2, 3, 4, 5", None),
+        ("1, 2, 3, 6", None),
+        ("1, 2, 3, 4.5", None),
+        ("1, 2, 3, " + "9" * 5000, None),
+        ("none", None),
+    ],
+)
+def test_reading_a_written_vector(text, scores):
+    assert parse_scores(text, NAMES) == scores
+
+
+def test_generated_scores_are_paid_and_a_bad_vector_is_counted_apart(monkeypatch):
+    written = [Reply([], [], text) for text in ("[-1, 0, 0, 5]", "5, 5")]
+    monkeypatch.setattr(scoring, "sample", lambda *_: written)
+    agent = make_agent()
+    rollout = scripted_rollout(agent, (OPEN, [reply("Right", b) for b in "abc"]))
+    SelfConsistency(alpha=0.1, scorer=ScorerConfig("generated")).reward(agent, rollout)
+    assert [turn.rewards["scr"] for turn in rollout.turns()] == pytest.approx([0.05, 0, 0])
+    assert rollout.episodes[0].turns[1].attribution == Unscored.NO_SCORES
+
+
+def test_generated_scores_with_free_history_are_the_next_turns_retrospection():
+    agent, looking_back = make_agent(), reply().replace("none", "-1, -5, 5, -5")
+    rollout = scripted_rollout(agent, (OPEN, [reply("Right"), looking_back]))
+    SelfConsistency(alpha=1, scorer=ScorerConfig("generated", "free")).reward(agent, rollout)
+    assert [turn.rewards["scr"] for turn in rollout.turns()] == [-1, 0]
+
+
+@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@torch.no_grad()
+def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(folders, family):
+    agent, model = make_agent(folders[family]), stock_model(folders[family])
+    (episode,) = scripted_rollout(agent, (OPEN, [reply("Down", b) for b in "abc"])).episodes
+    scorer, prompts = Scorer(agent.rules, ScorerConfig(history="free")), agent.rules.prompts
+    rng, expected = np.random.default_rng(0), torch.zeros(2, 4)
+
+    def message(role, text, *images):
+        return {"role": role, "content": [*images, {"type": "text", "text": text}]}
+
+    messages, frames, processor = [message("system", prompts.opening)], [], agent.family.processor
+    for i, turn in enumerate(episode.turns[:2]):
+        messages += [message("user", turn.observation.text, {"type": "image"})]
+        messages += [message("assistant", turn.reply.text)]
+        frames.append(agent.family.scaled(turn.observation.image))
+        question = message("user", f"{prompts.scorer_opening()}\n{prompts.scorer('x', 'y')}")
+        text = processor.apply_chat_template([*messages, question], add_generation_prompt=True)
+        inputs = dict(processor(text=[text], images=frames, return_tensors="pt"))
+        for action in range(4):
+            name = scorer.answer(action)
+            ids = torch.cat([inputs["input_ids"], torch.tensor([name])], dim=1)
+            images = {k: v for k, v in inputs.items() if k.startswith(("pixel", "image"))}
+            if family == "qwen":
+                images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()
+            logits = model(input_ids=ids, **images).logits[0, -len(name) - 1 : -1]
+            logits[:, agent.rules.chat.banned_ids] = -torch.inf
+            expected[i, action] = logits.log_softmax(-1)[range(len(name)), name].sum()
+    asked = [scorer.questions.transition("x", "y", episode.turns[:n], rng) for n in (1, 2)]
+    found = scorer.scores(agent.actor, asked, agent.plan)
+    assert_close(found, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("chance", [0, 0.2, 1])
+def test_dropout_hides_reasoning_and_answer_at_its_rate_and_keeps_the_beliefs(chance):
+    agent, rng = make_agent(), np.random.default_rng(0)
+    (episode,) = scripted_rollout(agent, (OPEN, [reply("Down", "my belief")])).episodes
+    questions = Scorer(agent.rules, ScorerConfig(history="dropout", dropout=chance)).questions
+    rows = [
+        questions.row(questions.transition("x", "y", episode.turns, rng), Gallery(agent.actor, 1))
+        for _ in range(300)
+    ]
+    texts = [agent.rules.chat.decode(row.ids) for row in rows]
+    assert all("my belief" in t and ("why not" in t) == ("<answer>Down" in t) for t in texts)
+    assert np.mean(["why not" not in text for text in texts]) == pytest.approx(chance, abs=0.06)
