@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install quickstart test test-pretrained lint benchmark-gpu
+.PHONY: install quickstart test test-pretrained test-browser lint benchmark-gpu
 
 install: $(READY)
 
@@ -16,10 +16,13 @@ quickstart: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/quickstart.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest -m 'not download'
+	$(BIN)/python -m pytest -m 'not download and not browser'
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download
+
+test-browser: $(READY)
+	$(BIN)/python -m pytest -m browser
 
 benchmark-gpu: $(READY)
 	PYTHON=$(BIN)/python benchmarks/on_gpu.sh

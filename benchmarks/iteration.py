@@ -31,6 +31,7 @@ from workload import WORKLOADS, ScriptedGame, Workload, save_model, with_baselin
 from rwm_lit.callbacks.checkpoints import Checkpoints
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.cli import FitCLI
+from rwm_lit.command import command
 from rwm_lit.episode import Attribution, Rollout
 from rwm_lit.module import Agent
 from rwm_lit.rollout.batching import Row
@@ -135,8 +136,8 @@ def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
 
 def baseline(args: argparse.Namespace) -> dict[str, Any]:
     options = f"--size={args.size}", f"--device={args.device}"
-    command = [sys.executable, stock_step.__file__, *options, f"--episodes={args.episodes}"]
-    return json.loads(subprocess.check_output(command))
+    stock = [sys.executable, stock_step.__file__, *options, f"--episodes={args.episodes}"]
+    return json.loads(subprocess.check_output(stock))
 
 
 def quiet() -> None:
@@ -174,4 +175,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with command():
+        main()

@@ -32,6 +32,7 @@ class Parser(LightningArgumentParser):
         words = [
             w for arg in given for w in (arg.split("=", 1) if arg[:9] == "--config=" else [arg])
         ]
+        words = ["--help" if word == "--help_all" else word for word in words]
         for i, word in enumerate(words[:-1]):
             if word in ("--config", "-c"):
                 words[i + 1] = str(_find_config(words[i + 1]))

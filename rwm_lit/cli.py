@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from rwm_lit import run_folder
@@ -15,15 +14,16 @@ from rwm_lit.callbacks.actions import ActionMetrics
 from rwm_lit.callbacks.checkpoints import Checkpoints
 from rwm_lit.callbacks.episodes import EpisodeMetrics
 from rwm_lit.callbacks.progress import Progress
+from rwm_lit.callbacks.samples import TrainingSamples
 from rwm_lit.callbacks.saturation import SaturationWarning
-from rwm_lit.callbacks.stopping import Stopping
+from rwm_lit.callbacks.stopping import Stopping, restoring_handlers
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
 from rwm_lit.config import WarmStartConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.tiny import TINY
 from rwm_lit.settings import Settings
-from rwm_lit.strategy import hardware_options, machine_of
+from rwm_lit.strategy import find_machine, hardware_options, make_trainer, strategy_for
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +50,7 @@ class FitCLI(Settings):
     def before_instantiate_classes(self) -> None:
         config = self.config
         self._check_trainer_options()
-        names = [Path(str(path)).stem for path in config.config or []]
-        default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
-        self.folder = Path(config.run_dir or default).expanduser()
+        self.folder = default_folder(config)
         config.run_dir = str(self.folder.absolute())  # so that the recorded config resumes this run
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
         self.changes = self.start.changes(self.flat) if self.start else []
@@ -68,6 +66,7 @@ class FitCLI(Settings):
             built.judge,
             ActionMetrics(),
             EpisodeMetrics(),
+            TrainingSamples(),
             SaturationWarning(),
             self.validation,
             *([] if options["enable_progress_bar"] is False else [Progress(self.validation)]),
@@ -85,26 +84,24 @@ class FitCLI(Settings):
             default_root_dir=self.folder,
             max_epochs=max(1, options["max_epochs"]),
         )
-        try:
-            return Trainer(**options | hardware_options(options, built.model.backbone.name == TINY))
-        except (MisconfigurationException, TypeError, ValueError) as error:
-            raise UserError(f"trainer: {error}") from error
+        small_model = built.model.backbone.name == TINY
+        self.machine = find_machine(options, small_model)
+        options.update(hardware_options(options, small_model), strategy=strategy_for(self.machine))
+        return make_trainer(options)
 
     def after_instantiate_classes(self) -> None:
-        machine = machine_of(self.trainer)
-        if self.trainer.is_global_zero and self.validation.new_folder:
+        first_rank, task = self.trainer.is_global_zero, self.datamodule.task
+        if first_rank and self.validation.new_folder:
             run_folder.check_free(self.folder, self.config.ckpt_path)
-        if self.datamodule.episodes < machine.ranks:
-            raise UserError(f"data.episodes is too few: each of {machine.ranks} ranks needs one")
-        if self.model.dense_rewards and "observation" not in self.model.form.fields:
-            name = self.model.dense_rewards[0]
+        if self.datamodule.episodes < self.machine.ranks:
             raise UserError(
-                f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
+                f"data.episodes is too few: each of {self.machine.ranks} ranks needs one"
             )
+        self.check_method()
         _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
-        self.config_init.judge.connect(self.datamodule.task)
+        self.config_init.judge.connect(task)
         senses = self.start.senses if self.start else None
-        self.model.prepare(self.datamodule.task, machine, senses, self._warm_start())
+        self.model.prepare(task, self.machine, senses, self._warm_start())
 
     def fit(self) -> None:
         first_rank, start = self.trainer.is_global_zero, self.start
@@ -115,11 +112,14 @@ class FitCLI(Settings):
             log.info("%s has finished %d iterations; %s", start.path, start.iteration, advice)
             return
         with run_folder.locked(self.folder) if first_rank else nullcontext():
+            if first_rank and self.trainer.checkpoint_callback:
+                run_folder.check_room(self.folder, self.model.plan.checkpoint_bytes)
             self.model.load_networks()
             if first_rank:
                 self._record_start()
             path = start.path if start else None
-            self.trainer.fit(self.model, self.datamodule, ckpt_path=path, weights_only=True)
+            with restoring_handlers():
+                self.trainer.fit(self.model, self.datamodule, ckpt_path=path, weights_only=True)
 
     def _record_start(self) -> None:
         if self.start and self.changes:
@@ -128,6 +128,11 @@ class FitCLI(Settings):
         run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
         log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
         log.info("engine: %s", self.model.plan)
+        task = self.datamodule.task
+        if self.config.judge.enabled and not task.kinds:
+            log.info("this task has no true descriptions, so the judge pays nothing")
+        if task.config.levels and not task.config.val_levels:
+            log.warning("without data.env.val_levels, validation plays the training levels")
 
     def _warm_start(self) -> WarmStartConfig:
         """What is left of it: every checkpoint comes after the warm start."""
@@ -142,6 +147,12 @@ class FitCLI(Settings):
         for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
             if options[name] < least:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
+
+
+def default_folder(config: Any) -> Path:
+    names = [Path(str(path)).stem for path in config.config or []]
+    default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
+    return Path(config.run_dir or default).expanduser()
 
 
 def _listed(option: Any) -> list[Any]:

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from rwm_lit.errors import UserError
 
-MAX_BOARD_SIZE = 32
+MAX_BOARD_SIZE = 64
 MAX_EPISODES = 65_536
 
 
@@ -27,10 +27,18 @@ Positive = Annotated[float, NUMBER, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, NUMBER, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, NUMBER, Field(ge=0, le=1)]
 BoardSize = Annotated[int, NUMBER, Field(ge=2, le=MAX_BOARD_SIZE)]
-Turns = Annotated[int, NUMBER, Field(ge=1, le=256)]
+Turns = Annotated[int, NUMBER, Field(ge=1, le=1024)]
 Pixels = Annotated[int, NUMBER, Field(ge=4, le=2048)]
 TilePixels = Annotated[int, NUMBER, Field(ge=4, le=128)]
 ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
+
+GRID_SETTINGS = "min_moves", "max_moves", "tile_pixels", "levels", "val_levels", "test_levels"
+BUILT_IN_SETTINGS = {
+    "frozenlake": (*GRID_SETTINGS, "hole_probability", "slippery"),
+    "sokoban": (*GRID_SETTINGS, "boxes"),
+    "sokoban_hard": (*GRID_SETTINGS, "boxes"),
+}
+GYM_SETTINGS = "instruction", "actions", "success", "arguments", "task"
 
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
 ScoreSource = Literal["logits", "generated"]
@@ -42,31 +50,63 @@ class EnvConfig:
     """The task and its levels.
 
     Args:
-        name: Which task.
-        size: Cells a side. Null is the task's own: 4, 6 or 8.
-        max_turns: Turns an episode, one action each.
-        min_moves: Levels need at least this many moves.
-        max_moves: Levels need at most this many moves. Null is the turn limit.
+        name: frozenlake, sokoban, sokoban_hard, or the id of a Gymnasium environment.
+        size: Cells, and so image tokens, a side. Null is the task's own.
+        max_turns: Turns an episode, one action each. Null is 4 on generated levels.
+        min_moves: Generated levels need at least this many moves.
+        max_moves: Generated levels need at most this many moves. Null is the turn limit.
         hole_probability: FrozenLake's chance that a cell is a hole.
         slippery: Whether FrozenLake's moves slide sideways two times in three.
         boxes: Sokoban's number of boxes.
         tile_pixels: Pixels a cell in the environment's frames. Null is the task's own: 64 or 16.
+        levels: A file of your own levels to train on.
+        val_levels: A file of levels for validation.
+        test_levels: A file of levels for `evaluate`.
+        instruction: What a Gymnasium environment's agent is told to do.
+        actions: Names for its actions, in order. Those left without one are not used.
+        success: What counts as success there: `terminated`, `reward` (a positive one as it
+            terminates), or `info.KEY`.
+        arguments: For `gymnasium.make`.
+        task: The import path of a `GymTask` subclass that adds true descriptions or a solver.
     """
 
-    name: Literal["frozenlake", "sokoban", "sokoban_hard"] = "sokoban"
+    name: str = "sokoban"
     size: BoardSize | None = None
-    max_turns: Turns = 4
+    max_turns: Turns | None = None
     min_moves: Turns = 1
     max_moves: Turns | None = None
     hole_probability: Share = 0.2
     slippery: bool = False
     boxes: Count = 1
     tile_pixels: TilePixels | None = None
+    levels: str | None = None
+    val_levels: str | None = None
+    test_levels: str | None = None
+    instruction: str | None = None
+    actions: list[str] | None = None
+    success: str | None = None
+    arguments: dict[str, Any] | None = None
+    task: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("boxes",) if self.name == "frozenlake" else ("hole_probability", "slippery"):
-            if getattr(self, name) != getattr(EnvConfig, name):
+        built_in = self.name in BUILT_IN_SETTINGS
+        if not built_in and not re.search(r"[:/]|-v\d+$", self.name):
+            raise UserError(
+                f"data.env.name is {self.name}; it must be one of {', '.join(BUILT_IN_SETTINGS)}, "
+                "or a Gymnasium id such as CliffWalking-v1"
+            )
+        applying = ("name", "size", "max_turns", *BUILT_IN_SETTINGS.get(self.name, GYM_SETTINGS))
+        for name, value in vars(self).items():
+            if name not in applying and value != getattr(EnvConfig, name):
                 raise UserError(f"data.env.{name} does not apply to {self.name}")
+        needed = ["max_turns"] if self.levels or self.val_levels or self.test_levels else []
+        for name in needed if built_in else ["max_turns", "instruction", "actions", "success"]:
+            if not getattr(self, name):
+                raise UserError(f"data.env.{name} is needed with your own levels or environment")
+        if self.success and not re.fullmatch(r"terminated|reward|info\..+", self.success):
+            raise UserError(
+                f"data.env.success is {self.success}; use terminated, reward or info.KEY"
+            )
         if self.min_moves > self.longest_solution:
             raise UserError(
                 f"data.env.min_moves is {self.min_moves}, "
@@ -74,8 +114,12 @@ class EnvConfig:
             )
 
     @property
+    def turn_limit(self) -> int:
+        return self.max_turns or 4
+
+    @property
     def longest_solution(self) -> int:
-        return self.max_moves or self.max_turns
+        return self.max_moves or self.turn_limit
 
 
 @dataclass(frozen=True)
@@ -86,11 +130,13 @@ class RewardConfig:
         success: Paid once, on the turn that solves the level.
         format: Paid for each well-formed reply.
         step: Paid on every turn.
+        environment: The weight of the environment's own reward.
     """
 
     success: Finite = 10.0
     format: Finite = 0.5
     step: Finite = -0.1
+    environment: Finite = 0.0
 
 
 @dataclass(frozen=True)

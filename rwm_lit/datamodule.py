@@ -11,7 +11,6 @@ from lightning import LightningDataModule
 
 from rwm_lit import ranks
 from rwm_lit.config import EnvConfig, Episodes, Natural
-from rwm_lit.envs.board import Board
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Episode, Rollout
 from rwm_lit.module import Agent
@@ -39,7 +38,7 @@ class Rollouts(LightningDataModule):
         self.episodes, self.val_episodes, self.seed = episodes, val_episodes, seed
 
     @cached_property
-    def val_levels(self) -> list[Board]:
+    def val_levels(self) -> list[str]:
         return self.task.distinct_levels("val", self.val_episodes)
 
     def train_dataloader(self) -> "_OneRollout":
@@ -60,7 +59,7 @@ class Rollouts(LightningDataModule):
 
     def validation_episodes(self) -> list[Episode]:
         own = ranks.share(list(enumerate(self.val_levels)))
-        games = [self.game(Stream.VALIDATION, i, board.text) for i, board in own]
+        games = [self.game(Stream.VALIDATION, i, level) for i, level in own]
         return ranks.collect(self._agent.play(games, validation=True).episodes)
 
     def game(self, stream: Stream, index: int, level: str | None = None) -> Game:

@@ -30,7 +30,9 @@ class Truth:
     """What is really so. Rewards, metrics and the warm start read it; prompts never do."""
 
     state: Hashable
-    places: Mapping[str, frozenset[Place]]  # by kind of object
+    places: Mapping[
+        str, frozenset[Place] | frozenset[str]
+    ]  # by kind of object; or else whole facts
     facts: tuple[str, ...]  # what is where, never what to do
     moves_left: int | None  # None: lost, or beyond the solver's reach
 

@@ -1,7 +1,7 @@
 """Play unseen levels with a policy, and give its success with a 95% interval.
 
 By default this is the paper's protocol: 128 levels, three times each, at temperature 1 with up to
-1,024 tokens a reply. Other options are settings, as for `fit`.
+1,024 tokens a reply. Config files and settings go over the run's own.
 """
 
 import argparse
@@ -23,7 +23,6 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
         help="a run folder, a checkpoint, a model folder or hub name, random, solver, "
         "or endpoint:MODEL",
     )
-    add("--config", action="append", default=[], metavar="OVERLAY", help="over the run's settings")
     add("--episodes", type=count, default=384, help="in all; they go round the levels (384)")
     add("--levels", type=count, default=128, help="distinct ones, at most (128)")
     add("--split", choices=["test", "val"], default="test", help="tune on val alone")
@@ -34,8 +33,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
     add("--base_url", help="the endpoint's; by default OpenAI's")
     add("--key_variable", default=EndpointConfig.key_variable, help="holds the endpoint's key")
     add("--concurrency", type=within(int, 1, 1024), default=16, help="calls to the endpoint (16)")
-    args, options = parser.parse_known_args(arguments)
-    return args, [*(f"--config={path}" for path in args.config), *options]
+    return parser.parse_with_settings(arguments)
 
 
 def evaluate(arguments: Sequence[str] | None = None) -> Result:
@@ -63,7 +61,8 @@ def evaluate(arguments: Sequence[str] | None = None) -> Result:
     home = evaluation.checkpoint.path.parent if evaluation.checkpoint else Path()
     out = _writable(args.out.expanduser() if args.out else home / FOLDER / evaluation.file_name)
     result, episodes = evaluation.run()
-    write_episodes(episodes, episodes_path := out.with_suffix(".episodes.jsonl"))
+    episodes_path, source = out.with_suffix(".episodes.jsonl"), f"{result.task} {args.split}"
+    write_episodes(episodes, episodes_path, evaluation.task.action_names, source, result.iteration)
     result.write(out)
     log.info("%s\nwrote %s and %s", _summary(result), out, episodes_path.name)
     return result

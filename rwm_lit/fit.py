@@ -1,4 +1,17 @@
-"""`python -m rwm_lit.fit --config conf/quickstart.yaml` trains an agent."""
+"""Train an agent.
+
+usage: python -m rwm_lit.fit --config conf/quickstart.yaml [--config OVERLAY ...] [SETTING ...]
+
+  --config FILE                  YAML settings, merged from left to right; conf/ holds the presets
+  --run_dir DIR                  by default checkpoints/<config names>-seed<seed>
+  --ckpt_path last|PATH          `last` continues the folder's run, or starts it
+  --seed_everything N            decides all randomness
+  --trainer.max_epochs N         PPO iterations
+  --trainer.devices N            by default all GPUs, under FSDP
+  --model.actor_lr X             and so on: any setting, by its dotted name
+  --print_config                 show the merged settings
+  --help_all                     explain every setting
+"""
 
 import signal
 import sys
@@ -8,6 +21,9 @@ from rwm_lit.command import command, log, quiet_libraries
 
 @command()
 def main() -> None:
+    if {"-h", "--help"} & {*sys.argv}:  # at once: the settings' own help has to load torch
+        print(__doc__, end="")
+        return
     from lightning.pytorch.utilities.exceptions import SIGTERMException
     from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -21,7 +37,7 @@ def main() -> None:
     except Stopped:
         log.info("stopped; continue with --ckpt_path last")
         raise
-    except SIGTERMException:  # just before `Stopping` took over; Lightning would exit 0
+    except SIGTERMException:  # in the moment when Lightning had its handler in; it would exit 0
         sys.exit(128 + signal.SIGTERM)
 
 

@@ -43,4 +43,5 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
 
 def belief_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
     """Always by the built-in judge, so that runs with different judges can be compared."""
-    return summarize([judge_turn(turn, task.kinds) for e in episodes for turn in e.turns])
+    turns = (turn for episode in episodes for turn in episode.turns)
+    return summarize([judge_turn(turn, task.kinds) for turn in turns]) if task.kinds else {}

@@ -46,6 +46,7 @@ from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 from rwm_lit.trace.scripted import specimens
 
+SAMPLE_TURNS = 1024  # of random play, from which `tiny` takes its phrases and colours
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
 Terms = dict[str, Tensor]  # [generated tokens] each; the one called "objective" is minimized
@@ -101,9 +102,11 @@ class Agent(LightningModule):
         gamma = self.advantages.turn_gamma
         self._turn_gamma = task.turn_gamma if gamma is None else gamma
         prompts = Prompts(task, self.form, self.repeat_format)
-        texts, frames = specimens(prompts, FORMATS.values() if warm_start.shared else [self.form])
-        self.senses = (senses or senses_for(texts, frames)) if self.backbone.name == TINY else None
-        self.family = open_family(self.backbone, task.size, self.senses)
+        forms = FORMATS.values() if warm_start.shared else [self.form]
+        new_tiny = self.backbone.name == TINY and not senses
+        texts, frames = specimens(prompts, forms, max(1, SAMPLE_TURNS * new_tiny // task.max_turns))
+        self.senses = senses_for(texts, frames) if new_tiny else senses
+        self.family = open_family(self.backbone, task.cells, self.senses)
         self.rules = Rules(prompts, Chat(self.family), self.rewards)
         self.rules.chat.verify(prompts.opening, prompts.turn(0), texts[-1])
         self.family.verify_pixels(frames[0])

@@ -11,7 +11,7 @@ from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Machine
 from rwm_lit.models.team import load_alone
-from rwm_lit.run_folder import VERSIONS
+from rwm_lit.run_folder import is_run
 from rwm_lit.settings import Settings
 
 # These belong to the machine or to the protocol, and not to the policy.
@@ -21,7 +21,7 @@ NOT_INHERITED = ("trainer.", "model.engine.", "model.sampling.val_", "model.back
 def find_checkpoint(name: str) -> Header | None:
     """None for the name or folder of a model."""
     path = Path(name).expanduser()
-    if (path / LAST).exists() or (path / VERSIONS).exists():
+    if (path / LAST).exists() or is_run(path):
         return Header.read(path / LAST)
     return Header.read(path) if path.is_file() or path.suffix == ".ckpt" else None
 
@@ -37,9 +37,18 @@ class LocalPolicy:
         if not (checkpoint := find_checkpoint(name)):
             return cls(Settings([*arguments, f"--model.backbone.name={name}"]), None)
         stored = checkpoint.settings
+        # A checkpoint never decides what is imported: someone else may have made it.
+        imports = any(stored.get(f"data.env.{key}") for key in ("task", "arguments"))
+        imports |= ":" in stored["data.env.name"]
+        left_out = (*NOT_INHERITED, *(["data.env."] if imports else []))
         settings = Settings(
-            arguments, {k: v for k, v in stored.items() if not k.startswith(NOT_INHERITED)}
+            arguments, {k: v for k, v in stored.items() if not k.startswith(left_out)}
         )
+        if imports and settings.flat["data.env.name"] != stored["data.env.name"]:
+            raise UserError(
+                f"{checkpoint.path} names code to load for {stored['data.env.name']}; "
+                "if you trust it, give its settings yourself with --config"
+            )
         for key in MODEL_SETTINGS:
             if settings.flat[key] != stored[key]:
                 raise UserError(

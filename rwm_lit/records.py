@@ -3,8 +3,9 @@
 import base64
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,27 @@ from rwm_lit.episode import Attribution, Episode, Frame, Turn
 from rwm_lit.files import replacing
 
 
-def write_episodes(episodes: Iterable[Episode], path: Path) -> None:
+def write_episodes(
+    episodes: Iterable[Episode],
+    path: Path,
+    actions: Sequence[str],
+    source: str,
+    iteration: int | None,
+) -> None:
+    shared = {"source": source, "iteration": iteration, "actions": list(actions)}
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(_record(episode)) + "\n" for episode in episodes)
+        file.writelines(json.dumps(shared | _record(episode)) + "\n" for episode in episodes)
 
 
 def png_url(frame: Frame) -> str:
-    Image.fromarray(frame).save(png := io.BytesIO(), "PNG", compress_level=3)
+    return _png_url(frame.shape[1], frame.shape[0], frame.tobytes())
+
+
+@lru_cache(maxsize=512)  # repeats of a level see the same frames
+def _png_url(width: int, height: int, pixels: bytes) -> str:
+    Image.frombytes("RGB", (width, height), pixels).save(
+        png := io.BytesIO(), "PNG", compress_level=3
+    )
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 

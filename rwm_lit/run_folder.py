@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, and its record of settings and versions."""
 
+import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -11,8 +12,11 @@ from filelock import FileLock, Timeout
 
 from rwm_lit.checkpoint import BEST, LAST, Header
 from rwm_lit.errors import UserError
+from rwm_lit.files import replacing
 
 CONFIG, VERSIONS, LOCK = "config.yaml", "versions.txt", "run.lock"
+VERSIONS_TITLE = "# rwm_lit ran on Python"
+CHECKPOINTS_ON_DISK = 3  # the last, the best, and the one being written
 
 
 def starting_point(folder: Path, ckpt_path: str | None) -> Header | None:
@@ -27,14 +31,33 @@ def continues(folder: Path, start: Header | None) -> bool:
     return start is not None and start.path.resolve() == (folder / LAST).resolve()
 
 
+def is_run(folder: Path) -> bool:
+    path = folder / VERSIONS
+    return path.is_file() and path.read_bytes().startswith(VERSIONS_TITLE.encode())
+
+
+def check_room(folder: Path, checkpoint_bytes: float) -> str:
+    """Refuse a run whose checkpoints could not all be written. Says what it found."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    written = {(stat := path.stat()).st_ino: stat.st_size for path in folder.glob("*.ckpt*")}
+    needed = CHECKPOINTS_ON_DISK * checkpoint_bytes - sum(written.values())
+    free = shutil.disk_usage(existing).free
+    found = f"checkpoints need {needed / 1e9:.2f} GB, and {existing} has {free / 1e9:.2f} GB free"
+    if needed > free:
+        raise UserError(f"{found}; make room, or choose another --run_dir")
+    if not os.access(existing, os.W_OK):
+        raise UserError(f"cannot write to {existing}; choose another --run_dir")
+    return found
+
+
 def check_free(folder: Path, ckpt_path: str | None) -> None:
     """Refuse a new run or a branch that would overwrite something."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"the run folder {folder} is a file")
-    holds_run = (folder / VERSIONS).is_file() and (folder / CONFIG).is_file()
+    holds_run = is_run(folder)
     if ckpt_path == "last" and holds_run and not _passed_first_checkpoint(folder):
         return
-    if any(path.name != LOCK for path in folder.glob("*")):
+    if any(path.name not in (LOCK, f"{VERSIONS}.partial") for path in folder.glob("*")):
         advice = "choose another --run_dir"
         if holds_run and ckpt_path is None:
             advice = f"continue it with --ckpt_path last, or {advice}"
@@ -61,16 +84,18 @@ def locked(folder: Path) -> Iterator[None]:
 
 def record(folder: Path, config: str) -> None:
     packages = sorted({f"{d.name}=={d.version}" for d in metadata.distributions()}, key=str.lower)
-    versions = "\n".join([f"# Python {platform.python_version()}", *packages, ""])
-    (folder / CONFIG).write_text(config, encoding="utf-8")
-    (folder / VERSIONS).write_text(versions, encoding="utf-8")
+    versions = "\n".join([f"{VERSIONS_TITLE} {platform.python_version()}", *packages, ""])
+    for name, text in (VERSIONS, versions), (CONFIG, config):  # the first marks the folder as a run
+        with replacing(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
 
 
 def keep_config(folder: Path, iteration: int) -> None:
     """Set aside the config that the run has had so far."""
     kept = folder / f"config-until-{iteration}.yaml"
     if (folder / CONFIG).exists() and not kept.exists():
-        shutil.copyfile(folder / CONFIG, kept)
+        with replacing(kept) as partial:
+            shutil.copyfile(folder / CONFIG, partial)
 
 
 def _passed_first_checkpoint(folder: Path) -> bool:

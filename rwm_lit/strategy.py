@@ -1,9 +1,11 @@
 """Lightning's strategies for one device and for several, writing the same checkpoint file."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import ModelParallelStrategy, SingleDeviceStrategy, Strategy
 from torch import Tensor
 from torch.optim import Optimizer
@@ -26,6 +28,9 @@ class _AgentRestores:
 class OneDevice(_AgentRestores, SingleDeviceStrategy):
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
         return state_of(optimizer)
+
+    def teardown(self) -> None:
+        """Lightning's would copy all weights and moments to the host, which may not hold them."""
 
 
 class Sharded(_AgentRestores, ModelParallelStrategy):
@@ -52,24 +57,34 @@ class Sharded(_AgentRestores, ModelParallelStrategy):
         return tree_map_only(Tensor, to_first_rank, state)
 
 
-def hardware_options(options: dict[str, Any], small_model: bool) -> dict[str, Any]:
-    """The Trainer's accelerator, devices and strategy, from what the user asked for."""
-    if options["strategy"] not in ("auto", "fsdp"):
-        raise UserError("trainer.strategy must be auto or fsdp; several devices always use FSDP")
+def hardware_options(options: Mapping[str, Any], small_model: bool) -> dict[str, Any]:
+    """The Trainer's accelerator, devices and nodes, from what the user asked for."""
     chosen = {name: options[name] for name in ("accelerator", "devices", "num_nodes")}
     if chosen["accelerator"] == "auto" and not torch.cuda.is_available():
         chosen["accelerator"] = "cpu"  # and not Apple's MPS, which lacks the sampler's float64
     if chosen["devices"] == "auto" and small_model:
         chosen["devices"] = 1
-    found = Trainer(**chosen, logger=False, enable_checkpointing=False)
+    return chosen
+
+
+def find_machine(options: Mapping[str, Any], small_model: bool) -> Machine:
+    if options["strategy"] not in ("auto", "fsdp"):
+        raise UserError("trainer.strategy must be auto or fsdp; several devices always use FSDP")
+    found = make_trainer(hardware_options(options, small_model) | {"logger": False})
     device, ranks = found.strategy.root_device, found.num_devices * found.num_nodes
     if device.type not in ("cpu", "cuda"):
         raise UserError(f"trainer.accelerator is {device.type}; use cpu or cuda")
-    strategy = Sharded(ranks) if ranks > 1 or options["strategy"] == "fsdp" else OneDevice(device)
+    return Machine(device, ranks, found.num_devices, ranks > 1 or options["strategy"] == "fsdp")
+
+
+def strategy_for(machine: Machine) -> Strategy:
+    strategy = Sharded(machine.ranks) if machine.sharded else OneDevice(machine.device)
     strategy.checkpoint_io = AtomicCheckpointIO()
-    return chosen | {"strategy": strategy}
+    return strategy
 
 
-def machine_of(trainer: Trainer) -> Machine:
-    sharded, local = isinstance(trainer.strategy, Sharded), trainer.num_devices
-    return Machine(trainer.strategy.root_device, local * trainer.num_nodes, local, sharded)
+def make_trainer(options: Mapping[str, Any]) -> Trainer:
+    try:
+        return Trainer(**options)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise UserError(f"trainer: {error}") from error

@@ -37,7 +37,7 @@ def test_a_captured_step_samples_what_the_plain_one_does(folders, monkeypatch, f
     monkeypatch.setattr(torch.cuda, "CUDAGraph", recorded_graph.RecordedGraph)
     monkeypatch.setattr(torch.cuda, "graph", recorded_graph.capture)
     monkeypatch.setattr(recorded_graph.RecordedGraph, "replays", 0)
-    monkeypatch.setattr(context, "STEPS_A_CAPTURE", 16)  # so that captures run out
+    monkeypatch.setattr(context, "STEPS_A_CAPTURE", 20)  # so that captures run out
     monkeypatch.setattr(context, "FEWEST_ROWS_TO_SHRINK", 2)
     agent = make_agent(folders[family], backbone=backbone, max_reply_tokens=30)
     plain = ragged_rollout(agent, range(8))

@@ -146,8 +146,8 @@ def test_a_seed_gives_the_same_level_in_another_process_without_torch():
 
 @pytest.mark.parametrize("name", ["frozenlake", "sokoban", "sokoban_hard"])
 def test_validation_levels_are_distinct(name):
-    boards = make_task(EnvConfig(name, tile_pixels=4)).distinct_levels("val", 256)
-    assert len({board.text for board in boards}) == 256
+    levels = make_task(EnvConfig(name, tile_pixels=4)).distinct_levels("val", 256)
+    assert len(set(levels)) == 256
 
 
 def test_asking_for_more_levels_than_exist_is_an_error():
@@ -204,7 +204,7 @@ def test_a_level_reads_the_same_however_it_was_typed(name, level):
         (LAKE, "", "rows and columns"),
         (SOKOBAN, "#@$$.#", "2 boxes for 1 targets"),
         (SOKOBAN, "#$.#", "0 players"),
-        (SOKOBAN, "@$." + " " * 40 + "#", "1 to 32 rows and columns"),
+        (SOKOBAN, "@$." + " " * 70 + "#", "1 to 64 rows and columns"),
     ],
 )
 def test_a_bad_level_names_its_fault(name, level, cause):

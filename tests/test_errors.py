@@ -33,7 +33,7 @@ def no_weights(monkeypatch):
             "--data.env.hole_probability=1.5",
             "hole_probability is 1.5; it must be less than or equal to 1$",
         ),
-        ("--data.env.size=1000", "data.env.size is 1000; it must be less than or equal to 32$"),
+        ("--data.env.size=1000", "data.env.size is 1000; it must be less than or equal to 64$"),
         ("--data.env.name=lake", "data.env.name is lake; it must be one of .*frozenlake"),
         ("--data.env.min_moves=9", "min_moves is 9"),
         ("--trainer.max_epochs=-1", "trainer.max_epochs is -1"),

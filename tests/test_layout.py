@@ -21,8 +21,8 @@ LAYERS = [
     {"settings"},
     {"cli", "policy"},
     {"evaluation"},
-    {"reporting"},
-    {"fit", "evaluate", "report"},
+    {"reporting", "viewer", "terminal_game", "exporting", "checkup"},
+    {"fit", "evaluate", "report", "view", "play", "export", "doctor"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

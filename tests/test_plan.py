@@ -58,7 +58,7 @@ def test_qlora_fits_a_card_of_24_gb(plan_on):
     [
         ({"gpu_gb": 40}, r"at least \d\d GB .* this GPU has 40 GB; add .*qwen_lora"),
         ({"gpu_gb": 85, "memory_gb": 30}, "memory_gb is 30"),
-        ({"gpu_gb": 85, "host_gb": 16}, "23 GB of host memory"),
+        ({"gpu_gb": 85, "host_gb": 16}, "34 GB of host memory"),
         ({"gpu_gb": 85, "gpus": 4, "host_gb": 64}, "98 GB of host memory"),
         ({"gpu_gb": 85, "gpus": 4, "optimizer_bits": 8}, "optimizer_bits 8 does not work under"),
         ({"gpu_gb": 85, "gpus": 4, "offload": True}, "offload does not work under FSDP"),

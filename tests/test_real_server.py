@@ -20,7 +20,8 @@ pytestmark = pytest.mark.download
 @pytest.fixture(scope="module")
 def url():
     port, program = free_port(), Path(sys.executable).with_name("transformers")
-    with subprocess.Popen([program, "serve", "--host=127.0.0.1", f"--port={port}"]) as server:
+    options = "--host=127.0.0.1", f"--port={port}", "--dtype=float32"
+    with subprocess.Popen([program, "serve", *options]) as server:
         try:
             while not listens(port):
                 assert server.poll() is None, "the server did not start"
@@ -40,8 +41,7 @@ def test_a_small_language_model_reads_claims(url):
     reader = LLMReader(Endpoint(config), make_task(EnvConfig("frozenlake")).kinds)
     texts = ["The goal is up and to my right.", "The goal is below me."]
     claims = reader.read(texts)
-    print(claims, reader.endpoint.last_failure, reader.endpoint.counts, file=sys.stderr)
-    assert claims[0] == {"goal": {("above", "right")}}
+    assert claims == [{"goal": {("above", "right")}}, {"goal": {("below", "same")}}]
     assert (reader.endpoint.counts["calls"], reader.endpoint.counts["failed_calls"]) == (2, 0)
     assert reader.endpoint.counts["prompt_tokens"] > 400
 

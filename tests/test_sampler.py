@@ -129,7 +129,9 @@ def test_the_head_gives_the_same_in_chunks(monkeypatch):
 @torch.no_grad()
 def test_peeking_leaves_a_context_as_it_was():
     agent = make_agent()
-    peeked, plain = (Context(agent.actor, [1, 2, 3], rows=2, plan=agent.plan) for _ in range(2))
+    peeked, plain = (
+        Context(agent.actor, [1, 2, 3], rows=2, longest=9, plan=agent.plan) for _ in range(2)
+    )
     peeked.peek([9] * 40)
     assert_close(peeked.extend([[4], [5, 6]]), plain.extend([[4], [5, 6]]))
 

@@ -7,7 +7,7 @@ from rwm_lit.config import EnvConfig
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Trace
 from rwm_lit.trace.formats import FORMATS
-from rwm_lit.trace.parser import parse
+from rwm_lit.trace.parser import parse, parse_action
 from rwm_lit.trace.prompts import Prompts
 
 ACTIONS = ("Up", "Down", "Left", "Right")
@@ -85,3 +85,24 @@ def test_prompts_favour_no_action_and_repeat_the_format_on_request(name, repeat)
     prompts = Prompts(make_task(EnvConfig(name)), FORMATS["rwm"], repeat)
     assert [(prompts.opening + prompts.turn(1)).count(action) for action in ACTIONS] == [1] * 4
     assert ("<retrospection>" in prompts.turn(1)) == repeat
+
+
+FIELD = st.text(max_size=20).filter(lambda text: text.strip() and "<" not in text)
+
+
+@given(st.sampled_from(list(FORMATS)), st.integers(0, 3), st.lists(FIELD, min_size=4, max_size=4))
+def test_what_a_format_renders_is_read_back(form, action, texts):
+    fields = dict(zip(FORMATS[form].fields[:-1], texts, strict=False))
+    trace = read(FORMATS[form].render(fields | {"answer": ACTIONS[action]}), form)
+    assert (trace.action, trace.well_formed) == (action, True)
+    found = trace.belief, trace.retrospection, trace.reasoning, trace.prediction
+    assert [text for text in found if text] == [text.strip() for text in fields.values()]
+
+
+@given(
+    st.integers(0, 3), st.text(" \n.*'\"!", max_size=4), st.text("abcdef", min_size=1, max_size=4)
+)
+def test_an_action_survives_decoration_but_not_more_letters(action, around, letters):
+    name = ACTIONS[action].swapcase()
+    assert parse_action(around + name + around, ACTIONS) == action
+    assert parse_action(name + around + letters, ACTIONS) is None

@@ -9,7 +9,7 @@ from rwm_lit.rewards.judge import judge_turn
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.warm_start.lessons import random_play
 from rwm_lit.warm_start.syllabus import Syllabus
-from rwm_lit.warm_start.training import warm_start
+from rwm_lit.warm_start.training import Course
 
 
 @pytest.mark.parametrize("env", ["frozenlake", "sokoban"])
@@ -49,5 +49,5 @@ def test_the_loss_falls(optimizer):
         steps=20, episodes=4, lr=5e-3, optimizer=optimizer, single_turn_share=1
     )
     syllabus = Syllabus.of_run(agent.rules, ScorerConfig())
-    losses = list(warm_start(agent.actor, syllabus, config, seed=0, token_budget=4096))
+    losses = list(Course(agent.actor, syllabus, config, seed=0, token_budget=4096))
     assert losses[-1] < 0.7 * losses[0]

@@ -1,20 +1,20 @@
 """The judge's reward, as a callback."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
 from rwm_lit import ranks
 from rwm_lit.callbacks.base import RolloutCallback
 from rwm_lit.callbacks.stopping import stopping_of
-from rwm_lit.config import EndpointConfig, NonNegative
+from rwm_lit.config import BUILT_IN_SETTINGS, EndpointConfig, NonNegative
 from rwm_lit.endpoint import Endpoint
-from rwm_lit.envs.task import Task
-from rwm_lit.episode import Rollout, Truth
+from rwm_lit.envs.task import Kind, Task
+from rwm_lit.episode import Rollout, Truth, Turn
 from rwm_lit.errors import UserError
 from rwm_lit.module import Agent
-from rwm_lit.rewards.claims import read_claims
-from rwm_lit.rewards.judge import Claims, Verdict, summarize, verdict_on
+from rwm_lit.rewards.judge import Claims, Verdict, claims_in, summarize, verdict_on
 from rwm_lit.rewards.llm_reader import LLMReader
 
 MAX_OUTAGES = 3  # iterations in a row in which most texts went unread
@@ -47,6 +47,8 @@ class Judge(RolloutCallback):
     def connect(self, task: Task) -> None:
         """One call, so that a wrong key, address or model fails before any weights load."""
         if self.enabled and self.reader == "llm":
+            if task.config.name not in BUILT_IN_SETTINGS:
+                raise UserError("judge.reader llm reads only the grid worlds' places")
             self._llm = LLMReader(Endpoint(self.endpoint), task.kinds)
             if self._llm.read([f"The {task.kinds[0].name} is to my left."]) == [None]:
                 raise UserError(
@@ -54,10 +56,21 @@ class Judge(RolloutCallback):
                 )
 
     def before_update(self, agent: Agent, rollout: Rollout) -> None:
-        turns, kinds = list(rollout.turns()), agent.rules.prompts.task.kinds
-        texts = [text for turn in turns for text in (turn.trace.belief, turn.trace.prediction)]
         with rollout.stopwatch("judge"):
-            claims = self._read(agent, list(dict.fromkeys(filter(None, texts))))
+            self.reward(list(rollout.turns()), agent.rules.prompts.task)
+        if self._outages >= MAX_OUTAGES:
+            stopping_of(agent.trainer).failure = UserError(
+                f"for {MAX_OUTAGES} iterations the judge mostly {self._failing()}; "
+                "the run has saved, so continue with --ckpt_path last once it answers"
+            )
+
+    def reward(self, turns: Sequence[Turn], task: Task) -> None:
+        if not (kinds := task.kinds):  # there is no truth to judge by
+            for turn in turns if self.enabled else ():
+                turn.rewards["judge"] = 0.0
+            return
+        texts = [text for turn in turns for text in (turn.trace.belief, turn.trace.prediction)]
+        claims = self._read(list(dict.fromkeys(filter(None, texts))), kinds)
 
         def verdict(text: str | None, truth: Truth) -> Verdict | None:
             found = claims[text] if text else {}
@@ -69,7 +82,7 @@ class Judge(RolloutCallback):
         ]
         self._summary = summarize(verdicts)
         if self._llm:
-            self._summary |= self._account(agent, claims)
+            self._summary |= self._account(claims)
         for name, old in self._mean_scores.items():
             self._mean_scores[name] = self._summary.get(f"{name}_score", old)
         if self.enabled:
@@ -82,12 +95,12 @@ class Judge(RolloutCallback):
     def after_update(self, agent: Agent, rollout: Rollout) -> None:
         agent.report({f"judge/{name}": mean for name, mean in self._summary.items()})
 
-    def _read(self, agent: Agent, texts: list[str]) -> dict[str, Claims | None]:
+    def _read(self, texts: list[str], kinds: Sequence[Kind]) -> dict[str, Claims | None]:
         if self._llm:
             return dict(zip(texts, ranks.spread(self._llm.read, texts), strict=True))
-        return {text: read_claims(text, agent.rules.prompts.task.kinds) for text in texts}
+        return {text: claims_in(text, kinds) for text in texts}
 
-    def _account(self, agent: Agent, claims: dict[str, Claims | None]) -> dict[str, float]:
+    def _account(self, claims: dict[str, Claims | None]) -> dict[str, float]:
         assert self._llm is not None
         counts, spent = self._llm.endpoint.counts, Counter[str]()
         for part in ranks.gather(counts):
@@ -97,11 +110,6 @@ class Judge(RolloutCallback):
         # Cached texts are left out, or they would hide an outage.
         outage = spent["calls"] and sum(c is None for c in claims.values()) > spent["calls"] / 2
         self._outages = self._outages + 1 if outage else 0
-        if self._outages >= MAX_OUTAGES:
-            stopping_of(agent.trainer).failure = UserError(
-                f"for {MAX_OUTAGES} iterations the judge mostly {self._failing()}; "
-                "the run has saved, so continue with --ckpt_path last once it answers"
-            )
         return {"unread": unread, **spent}
 
     def _failing(self) -> str:

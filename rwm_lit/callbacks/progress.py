@@ -59,11 +59,10 @@ class Progress(ProgressBar):
 
     def _announce(self, result: dict[str, float]) -> None:
         iteration = int(result["iteration"])
-        line = (
-            f"iteration {iteration}/{self._total}: val/success {result['success']:.3f}, "
-            f"beliefs right {result['belief_accuracy']:.2f}, "
-            f"{tqdm.format_interval(result['seconds'])} spent"
-        )
+        line = f"iteration {iteration}/{self._total}: val/success {result['success']:.3f}, "
+        if "belief_accuracy" in result:
+            line += f"beliefs right {result['belief_accuracy']:.2f}, "
+        line += f"{tqdm.format_interval(result['seconds'])} spent"
         if self._first < iteration < self._total:
             pace = (time.monotonic() - self._started) / (iteration - self._first)
             line += f", {tqdm.format_interval(pace * (self._total - iteration))} left"

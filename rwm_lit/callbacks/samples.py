@@ -2,24 +2,41 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from lightning import Trainer
 from PIL import Image
 
-from rwm_lit.episode import Episode, Frame
+from rwm_lit.callbacks.base import RolloutCallback, agent_of, is_due, tensorboard_of
+from rwm_lit.episode import Episode, Frame, Rollout
+from rwm_lit.module import Agent
+from rwm_lit.records import write_episodes
 
 FRAME_PIXELS, GAP = 192, 8
+KEPT, SHOWN = 16, 4  # episodes in the folder, and in TensorBoard
 
 
-def write_samples(episodes: Sequence[Episode], iteration: int, board: Any, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for number, episode in enumerate(episodes):
-        frames, text = filmstrip(episode), transcript(episode)
-        board.add_image(f"episode/{number}", frames, iteration, dataformats="HWC")
-        board.add_text(f"episode/{number}", text, iteration)
-        Image.fromarray(frames).save(folder / f"{iteration:05}-{number}.png")
-        (folder / f"{iteration:05}-{number}.md").write_text(text, encoding="utf-8")
+class TrainingSamples(RolloutCallback):
+    """With all their rewards, from the first iteration and each one that is validated."""
+
+    def after_update(self, agent: Agent, rollout: Rollout) -> None:
+        if agent.iteration == 1 or is_due(agent.trainer, agent.trainer.check_val_every_n_epoch):
+            keep_samples(agent.trainer, rollout.episodes, "train")
+
+
+def keep_samples(trainer: Trainer, episodes: Sequence[Episode], source: str) -> None:
+    if trainer.is_global_zero:
+        agent = agent_of(trainer)
+        path = Path(trainer.default_root_dir, "episodes", f"{agent.iteration:05}-{source}.jsonl")
+        actions = agent.rules.prompts.task.action_names
+        write_episodes(episodes[:KEPT], path, actions, source, agent.iteration)
+
+
+def show_samples(trainer: Trainer, episodes: Sequence[Episode]) -> None:
+    board, iteration = tensorboard_of(trainer), agent_of(trainer).iteration
+    for number, episode in enumerate(episodes[:SHOWN]):
+        board.add_image(f"episode/{number}", filmstrip(episode), iteration, dataformats="HWC")
+        board.add_text(f"episode/{number}", transcript(episode), iteration)
 
 
 def filmstrip(episode: Episode) -> Frame:

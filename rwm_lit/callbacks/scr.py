@@ -14,6 +14,7 @@ from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
 from rwm_lit.config import NonNegative, ScorerConfig, ScrVariant
 from rwm_lit.episode import Attribution, Rollout, Turn, Unscored
 from rwm_lit.errors import UserError
+from rwm_lit.models.networks import Actor
 from rwm_lit.module import Agent
 from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
@@ -55,7 +56,7 @@ class SelfConsistency(RolloutCallback):
             with rollout.stopwatch("scr"):
                 self.reward(agent, rollout)
 
-    def reward(self, agent: Agent, rollout: Rollout) -> None:
+    def reward(self, agent: Agent, rollout: Rollout, actor: Actor | None = None) -> None:
         """Credit each change of belief to the earlier turn, whose action caused it."""
         for turn in rollout.turns():
             turn.rewards["scr"] = 0.0
@@ -66,7 +67,7 @@ class SelfConsistency(RolloutCallback):
             written = [case.following.trace.retrospection for case in cases]
             scores = torch.stack([scorer.written_scores(text) for text in written])
         else:
-            actor, transitions = agent.team.sampler(), [case.transition for case in cases]
+            actor, transitions = actor or agent.team.sampler(), [case.transition for case in cases]
             rows = ranks.spread(
                 lambda own: scorer.scores(actor, own, agent.plan).tolist(), transitions
             )

@@ -2,6 +2,8 @@
 
 import logging
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from lightning import Callback, LightningModule, Trainer
@@ -28,17 +30,35 @@ class Stopping(Callback):
         self.signal, self._iterations = 0, iterations
         self.failure: UserError | None = None  # raised once this iteration has been saved
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._listen()
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Told of zero epochs any earlier, Lightning would skip the first validation and save.
         trainer.fit_loop.max_epochs = self._iterations
-        for number in SIGNALS:  # Lightning puts the earlier handlers back when the run ends
+        self._listen()  # again, since Lightning has put its own in
+
+    def _listen(self) -> None:
+        for number in SIGNALS:
             signal.signal(number, self._note)
 
     def _note(self, number: int, _: FrameType | None) -> None:
         self.signal = number
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
-            log.info("stopping after this iteration; press Ctrl-C again to stop without saving")
+            log.info(
+                "stopping as soon as the run can save; press Ctrl-C again to stop without saving"
+            )
+
+
+@contextmanager
+def restoring_handlers() -> Iterator[None]:
+    earlier = {number: signal.getsignal(number) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def stopping_of(trainer: Trainer) -> Stopping:

@@ -8,11 +8,10 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from rwm_lit.callbacks.base import agent_of, data_of, is_due, tensorboard_of
-from rwm_lit.callbacks.samples import write_samples
+from rwm_lit.callbacks.base import agent_of, data_of, is_due
+from rwm_lit.callbacks.samples import keep_samples, show_samples
+from rwm_lit.files import replacing
 from rwm_lit.metrics import belief_metrics, episode_metrics, is_valid
-
-SAMPLES = 4
 
 
 class Validation(Callback):
@@ -54,14 +53,14 @@ class Validation(Callback):
         self.history.append(
             {"iteration": agent.iteration, "seconds": now - self._started} | metrics
         )
+        keep_samples(trainer, episodes, "val")
+        show_samples(trainer, episodes)
         if trainer.is_global_zero:
-            folder, board = Path(trainer.default_root_dir), tensorboard_of(trainer)
-            write_samples(episodes[:SAMPLES], agent.iteration, board, folder / "episodes")
-            self._write_history(folder / "validation.csv")
+            self._write_history(Path(trainer.default_root_dir, "validation.csv"))
 
     def _write_history(self, path: Path) -> None:
         columns = list(dict.fromkeys(name for row in self.history for name in row))
-        with path.open("w", newline="", encoding="utf-8") as file:
+        with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, columns, lineterminator="\n")
             writer.writeheader()
             writer.writerows({k: round(x, 4) for k, x in row.items()} for row in self.history)

@@ -20,6 +20,9 @@ class Board(Hashable, Protocol):
     def player(self) -> Cell: ...
 
     @property
+    def shape(self) -> Cell: ...
+
+    @property
     def text(self) -> str:
         """The level in its usual notation."""
 
@@ -45,14 +48,16 @@ def neighbour(cell: Cell, action: int, distance: int = 1) -> Cell:
 
 
 @lru_cache(maxsize=4096)
-def solve(board: Board, max_moves: int | None = None) -> tuple[int, ...] | None:
+def solve(
+    board: Board, max_moves: int | None = None, nodes: int = NODE_BUDGET
+) -> tuple[int, ...] | None:
     """A shortest solution, or None if there is none within `max_moves` and the node budget."""
     paths: dict[Board, tuple[int, ...]] = {board: ()}
     queue = [board]
     for current in queue:
         if current.solved:
             return paths[current]
-        if current.lost or len(paths[current]) == max_moves or len(paths) > NODE_BUDGET:
+        if current.lost or len(paths[current]) == max_moves or len(paths) > nodes:
             continue
         for action in ACTIONS:
             following = current.moved(action)

@@ -13,7 +13,8 @@ from gymnasium.envs.toy_text import frozen_lake
 from PIL import Image
 
 from rwm_lit.envs.board import ACTIONS, Cell, neighbour, solve
-from rwm_lit.envs.grid import GridEnv, Split, level_rows
+from rwm_lit.envs.grid import GridEnv, RowError, level_rows
+from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
@@ -29,6 +30,19 @@ class Lake(NamedTuple):
     @classmethod
     def at_start(cls, rows: Sequence[str], slippery: bool) -> Lake:
         return cls(tuple(rows), divmod("".join(rows).index("S"), len(rows[0])), slippery)
+
+    @classmethod
+    def parse(cls, level: str, slippery: bool) -> Lake:
+        rows = level_rows(textwrap.dedent(level), "SFHG")
+        if uneven := [i for i, row in enumerate(rows) if len(row) != len(rows[0])]:
+            raise RowError("the lake's rows differ in length", uneven[0])
+        if level.count("S") != 1 or "G" not in level:
+            raise UserError("a lake needs exactly one S and at least one G")
+        return cls.at_start(rows, slippery)
+
+    @property
+    def shape(self) -> Cell:
+        return len(self.rows), len(self.rows[0])
 
     @property
     def text(self) -> str:
@@ -106,17 +120,11 @@ class FrozenLakeEnv(GridEnv[Lake]):
         lake = Lake.at_start(rows, self.slippery)
         return lake if len(solve(lake, self.moves[-1]) or ()) in self.moves else None
 
-    def _parse(self, level: str) -> Lake:
-        rows = level_rows(textwrap.dedent(level), "SFHG")
-        if len(set(map(len, rows))) > 1:
-            raise UserError("the lake's rows differ in length")
-        if level.count("S") != 1 or "G" not in level:
-            raise UserError("a lake needs exactly one S and at least one G")
-        return Lake.at_start(rows, self.slippery)
+    def parse(self, level: str) -> Lake:
+        return Lake.parse(level, self.slippery)
 
     def _tiles(self) -> list[list[Frame]]:
-        rows, player = self.board.rows, self.board.player
-        shape = len(rows), len(rows[0])
+        rows, player, shape = self.board.rows, self.board.player, self.board.shape
         return [
             [
                 _tile(shape, (y, x), letter, (y, x) == player, self.tile_pixels)

@@ -2,21 +2,28 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args
 
 import gymnasium
 import numpy as np
 
 from rwm_lit.config import MAX_BOARD_SIZE
 from rwm_lit.envs.board import ACTION_NAMES, Board
+from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
-Split = Literal["train", "val", "test"]
 BoardT = TypeVar("BoardT", bound=Board)
 
 MAX_DRAWS = 10_000
+
+
+class RowError(UserError):
+    def __init__(self, message: str, row: int) -> None:
+        super().__init__(message)
+        self.row = row  # counted from 0
 
 
 def split_of(level: str) -> Split:
@@ -32,7 +39,8 @@ def level_rows(level: str, symbols: str) -> list[str]:
         raise UserError(f"a level needs 1 to {MAX_BOARD_SIZE} rows and columns")
     for number, row in enumerate(rows, 1):
         if unknown := set(row) - set(symbols):
-            raise UserError(f"row {number} of the level has {min(unknown)!r}; use only {symbols!r}")
+            cause = f"row {number} of the level has {min(unknown)!r}; use only {symbols!r}"
+            raise RowError(cause, number - 1)
     return rows
 
 
@@ -57,14 +65,20 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         self.tile_pixels, self.render_mode = tile_pixels, render_mode
         self.action_space = gymnasium.spaces.Discrete(len(ACTION_NAMES))
         self.observation_space = _frames((size * tile_pixels, size * tile_pixels, 3))
+        self._own_levels: Sequence[BoardT] = ()
+        self._frame_cells = 0
+
+    def use_levels(self, boards: Sequence[BoardT], frame_cells: int) -> None:
+        """Draw from these, if any. Frames are padded to one square, so cells keep their size."""
+        self._own_levels, self._frame_cells = boards, frame_cells
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Frame, dict[str, Any]]:
         super().reset(seed=seed)
         level = (options or {}).get("level")
-        self.board = self._draw_level() if level is None else self._parse(level)
-        frame = self._frame()
+        self.board = self._draw_level() if level is None else self.parse(level)
+        self.level, frame = self.board.text, self._frame()
         if frame.shape != self.observation_space.shape:
             self.observation_space = _frames(frame.shape)
         return frame, {"success": self.board.solved}
@@ -81,6 +95,8 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         return self._frame() if self.render_mode == "rgb_array" else None
 
     def _draw_level(self) -> BoardT:
+        if self._own_levels:
+            return self._own_levels[int(self.np_random.integers(len(self._own_levels)))]
         for _ in range(MAX_DRAWS):
             board = self._generate()
             if board is not None and split_of(board.text) == self.split:
@@ -92,6 +108,9 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
 
     def _frame(self) -> Frame:
         tiles = np.array(self._tiles())  # [rows, columns, y, x, 3]
+        if self._frame_cells:
+            missing = [(0, self._frame_cells - cells) for cells in tiles.shape[:2]]
+            tiles = np.pad(tiles, [*missing, (0, 0), (0, 0), (0, 0)])
         return tiles.swapaxes(1, 2).reshape(len(tiles) * self.tile_pixels, -1, 3)
 
     def _play(self, action: int) -> BoardT:
@@ -102,7 +121,7 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         """One try at a level whose shortest solution lies in `self.moves`."""
 
     @abstractmethod
-    def _parse(self, level: str) -> BoardT: ...
+    def parse(self, level: str) -> BoardT: ...
 
     @abstractmethod
     def _tiles(self) -> list[list[Frame]]: ...

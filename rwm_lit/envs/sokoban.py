@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rwm_lit.envs.board import ACTIONS, NODE_BUDGET, Cell, neighbour
-from rwm_lit.envs.grid import GridEnv, Split, level_rows
+from rwm_lit.envs.grid import GridEnv, level_rows
 from rwm_lit.envs.sokoban_tiles import tile
+from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
@@ -20,6 +21,23 @@ class Room(NamedTuple):
     targets: frozenset[Cell]
     boxes: frozenset[Cell]
     player: Cell
+
+    @classmethod
+    def parse(cls, level: str) -> Room:
+        rows = level_rows(level, "#@+$*. -_")
+
+        def cells(symbols: str) -> frozenset[Cell]:
+            return frozenset(
+                (y, x) for y, row in enumerate(rows) for x, s in enumerate(row) if s in symbols
+            )
+
+        players, boxes, targets = cells("@+"), cells("$*"), cells(".+*")
+        if len(players) != 1:
+            raise UserError(f"the level has {len(players)} players; it needs one")
+        if not boxes or len(boxes) != len(targets):
+            raise UserError(f"the level has {len(boxes)} boxes for {len(targets)} targets")
+        shape = len(rows), max(map(len, rows))
+        return cls(shape, cells("@+$*. -_"), targets, boxes, min(players))
 
     @property
     def text(self) -> str:
@@ -115,21 +133,8 @@ class SokobanEnv(GridEnv[Room]):
             floor.update((y + down, x + right) for down, right in BRUSHES[brush])
         return sorted((y, x) for y, x in floor if y in inside and x in inside)
 
-    def _parse(self, level: str) -> Room:
-        rows = level_rows(level, "#@+$*. -_")
-
-        def cells(symbols: str) -> frozenset[Cell]:
-            return frozenset(
-                (y, x) for y, row in enumerate(rows) for x, s in enumerate(row) if s in symbols
-            )
-
-        players, boxes, targets = cells("@+"), cells("$*"), cells(".+*")
-        if len(players) != 1:
-            raise UserError(f"the level has {len(players)} players; it needs one")
-        if not boxes or len(boxes) != len(targets):
-            raise UserError(f"the level has {len(boxes)} boxes for {len(targets)} targets")
-        shape = len(rows), max(map(len, rows))
-        return Room(shape, cells("@+$*. -_"), targets, boxes, min(players))
+    def parse(self, level: str) -> Room:
+        return Room.parse(level)
 
     def _tiles(self) -> list[list[Frame]]:
         rows = self.board.text.split("\n")

@@ -1,33 +1,19 @@
 """A task: the language around an environment, its truth, and the scores that frame a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from rwm_lit.config import EnvConfig
-from rwm_lit.envs.board import (
-    ACTION_NAMES,
-    Board,
-    Cell,
-    Policy,
-    neighbour,
-    random_policy,
-    solve,
-    solver_policy,
-    success_chance,
-)
-from rwm_lit.envs.grid import GridEnv, Split
-from rwm_lit.episode import Place, Truth
-from rwm_lit.errors import UserError
+from rwm_lit.episode import Truth
 
-MAX_REPEATS = 1000  # draws in a row that bring no new level
+Split = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of object that beliefs place."""
+    """A kind of thing that beliefs make claims about."""
 
     name: str
     synonyms: tuple[str, ...]
@@ -35,91 +21,53 @@ class Kind:
     count: int | None  # how many a level has; None for hazards, which come in any number
 
 
+FACT = Kind("fact", (), weight=1, count=None)  # a phrase of a description, taken as a whole
+
+
+def facts_in(text: str) -> frozenset[str]:
+    """A description's phrases, whatever their order, case and spacing."""
+    phrases = text.casefold().replace(";", ",").replace("\n", ",").split(",")
+    return frozenset(filter(None, (" ".join(p.split()).strip(" .") for p in phrases)))
+
+
 class Task(ABC):
-    action_names: Sequence[str] = ACTION_NAMES
+    """Its environments observe frames, report `info["success"]`, and name their `level` as text."""
+
+    action_names: Sequence[str]
     instruction: str
-    kinds: tuple[Kind, ...]
-    alpha: float
-    turn_gamma: float
+    belief_hint: str
+    kinds: tuple[Kind, ...]  # empty if there are no true descriptions to judge by
+    alpha, turn_gamma = 0.05, 0.95
 
     def __init__(self, config: EnvConfig, size: int) -> None:
-        self.config, self.size, self.max_turns = config, config.size or size, config.max_turns
-        self.yardsticks: dict[str, Policy] = {
-            "solver_ceiling": solver_policy,
-            "random_floor": random_policy,
-        }
+        self.config, self.size, self.max_turns = config, config.size or size, config.turn_limit
+        self.cells = self.size  # a side of each frame; by default each gets one image token
 
-    @property
-    def rules(self) -> dict[str, Any]:
-        """The settings that decide levels and scores, with defaults filled in."""
-        rules = asdict(self.config) | {"size": self.size, "max_moves": self.config.longest_solution}
-        del rules["tile_pixels"]
-        return rules
+    def rules(self, split: Split) -> dict[str, Any]:
+        """The settings that decide scores on a split's levels, with defaults filled in."""
+        config = self.config
+        filled = {"size": self.size, "max_turns": self.max_turns}
+        rules = asdict(config) | filled | {"max_moves": config.longest_solution}
+        irrelevant = "tile_pixels", "levels", "val_levels", "test_levels"
+        return {k: x for k, x in rules.items() if k not in irrelevant and x is not None}
 
     @abstractmethod
-    def make_env(self, split: Split) -> GridEnv[Any]: ...
+    def make_env(self, split: Split) -> Any: ...
+
+    def put_back(self, env: Any) -> None:  # noqa: B027
+        """Its episode is over."""
 
     @abstractmethod
-    def _objects(self, board: Any) -> Mapping[str, Collection[Cell]]:
-        """The cells of each kind's objects."""
+    def truth(self, env: Any) -> Truth: ...
 
     @abstractmethod
-    def _blocks(self, board: Any, cell: Cell) -> bool: ...
+    def solver_actions(self, env: Any) -> Sequence[int]:
+        """The solver's next action, or all actions if it sees no way."""
 
-    def truth(self, env: GridEnv[Any]) -> Truth:
-        board, objects = env.board, self._objects(env.board)
-        places = {
-            kind.name: frozenset(_place(board.player, cell) for cell in objects[kind.name])
-            for kind in self.kinds
-        }
-        placed = [f"{name} {p.row} {p.column}" for name in places for p in sorted(places[name])]
-        blocked = [
-            f"blocked {name.lower()}"
-            for action, name in enumerate(ACTION_NAMES)
-            if self._blocks(board, neighbour(board.player, action))
-        ]
-        # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
-        solution = solve(board, self.config.longest_solution + self.max_turns)
-        return Truth(
-            state=board,
-            places=places,
-            facts=(*placed, *blocked),
-            moves_left=None if solution is None else len(solution),
-        )
-
-    def distinct_levels(self, split: Split, count: int) -> list[Board]:
+    @abstractmethod
+    def distinct_levels(self, split: Split, count: int) -> list[str]:
         """The same levels for every run with these settings, none of them twice."""
-        env, repeats = self.make_env(split), 0
-        boards: dict[Board, None] = {}
-        env.reset(seed=0)
-        while len(boards) < count:
-            repeats = repeats + 1 if env.board in boards else 0
-            if repeats == MAX_REPEATS:
-                raise UserError(
-                    f"data.env gives only about {len(boards)} distinct {split} levels, "
-                    f"and {count} were asked for"
-                )
-            boards[env.board] = None
-            env.reset()
-        return list(boards)
 
-    def yardstick_scores(self, boards: Sequence[Board]) -> dict[str, float]:
-        """What scripted policies score on these levels. One too costly to work out is left out."""
-        scores = {}
-        for name, policy in self.yardsticks.items():
-            chances = []
-            for board in boards:
-                if (chance := success_chance(board, policy, self.max_turns)) is None:
-                    break
-                chances.append(chance)
-            else:
-                scores[name] = fmean(chances)
-        return scores
-
-
-def _place(player: Cell, cell: Cell) -> Place:
-    down, right = cell[0] - player[0], cell[1] - player[1]
-    return Place(
-        "above" if down < 0 else "below" if down > 0 else "same",
-        "left" if right < 0 else "right" if right > 0 else "same",
-    )
+    @abstractmethod
+    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
+        """What scripted policies score on these levels."""

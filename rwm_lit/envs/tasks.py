@@ -1,16 +1,21 @@
-"""The built-in tasks."""
+"""The built-in tasks, and the choice of a task."""
 
+import pkgutil
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
-from rwm_lit.config import EnvConfig
+from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig
 from rwm_lit.envs.board import Cell
 from rwm_lit.envs.frozenlake import FrozenLakeEnv, Lake, blind_policy
-from rwm_lit.envs.grid import Split
+from rwm_lit.envs.grid_task import GridTask
+from rwm_lit.envs.gym_task import GymTask
+from rwm_lit.envs.level_files import read_lakes, read_rooms
 from rwm_lit.envs.sokoban import Room, SokobanEnv
-from rwm_lit.envs.task import Kind, Task
+from rwm_lit.envs.task import Kind, Split, Task
+from rwm_lit.errors import UserError
 
 
-class FrozenLake(Task):
+class FrozenLake(GridTask):
     alpha, turn_gamma = 0.05, 1.0
     kinds = (
         Kind("goal", ("goals", "flag", "target", "g"), weight=0.7, count=1),
@@ -27,7 +32,7 @@ class FrozenLake(Task):
             "Dark blue squares are holes, which end the game. S marks your start."
         ) + (" The ice is slippery: a move may go sideways." if config.slippery else "")
 
-    def make_env(self, split: Split) -> FrozenLakeEnv:
+    def _make_env(self, split: Split) -> FrozenLakeEnv:
         config = self.config
         return FrozenLakeEnv(
             split,
@@ -39,6 +44,9 @@ class FrozenLake(Task):
             config.tile_pixels or 64,
         )
 
+    def _read(self, path: Path) -> list[Lake]:
+        return read_lakes(path, self.config.slippery)
+
     def _objects(self, board: Lake) -> Mapping[str, Collection[Cell]]:
         return {"goal": board.cells("G"), "hole": board.cells("H")}
 
@@ -46,7 +54,7 @@ class FrozenLake(Task):
         return cell in board.cells("H")
 
 
-class Sokoban(Task):
+class Sokoban(GridTask):
     alpha, turn_gamma = 0.1, 0.95
     instruction = (
         "You are the green figure in a room. Push each yellow box onto a target, a red square "
@@ -55,14 +63,13 @@ class Sokoban(Task):
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=8 if config.name == "sokoban_hard" else 6)
+        boxes = max([config.boxes, *(len(room.boxes) for room in self.own_boards)])
         self.kinds = (
-            Kind("box", ("boxes", "crate", "crates"), weight=0.5, count=config.boxes),
-            Kind(
-                "target", ("targets", "goal", "goals", "red square"), weight=0.5, count=config.boxes
-            ),
+            Kind("box", ("boxes", "crate", "crates"), weight=0.5, count=boxes),
+            Kind("target", ("targets", "goal", "goals", "red square"), weight=0.5, count=boxes),
         )
 
-    def make_env(self, split: Split) -> SokobanEnv:
+    def _make_env(self, split: Split) -> SokobanEnv:
         config = self.config
         return SokobanEnv(
             split,
@@ -73,6 +80,9 @@ class Sokoban(Task):
             config.tile_pixels or 16,
         )
 
+    def _read(self, path: Path) -> list[Room]:
+        return read_rooms(path)
+
     def _objects(self, board: Room) -> Mapping[str, Collection[Cell]]:
         return {"box": board.boxes, "target": board.targets}
 
@@ -81,4 +91,12 @@ class Sokoban(Task):
 
 
 def make_task(config: EnvConfig) -> Task:
-    return FrozenLake(config) if config.name == "frozenlake" else Sokoban(config)
+    if config.name in BUILT_IN_SETTINGS:
+        return FrozenLake(config) if config.name == "frozenlake" else Sokoban(config)
+    try:
+        kind = pkgutil.resolve_name(config.task) if config.task else GymTask
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"cannot import data.env.task {config.task}: {error}") from error
+    if not (isinstance(kind, type) and issubclass(kind, GymTask)):
+        raise UserError(f"data.env.task {config.task} is not a subclass of GymTask")
+    return kind(config)

@@ -1,6 +1,7 @@
 """One evaluation: from a policy's name to its episodes and its result."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
@@ -8,7 +9,7 @@ from typing import Any
 
 from rwm_lit.config import EndpointConfig
 from rwm_lit.endpoint import Endpoint
-from rwm_lit.envs.grid import Split
+from rwm_lit.envs.task import Split
 from rwm_lit.episode import Episode
 from rwm_lit.errors import UserError
 from rwm_lit.evaluation.interval import success_interval
@@ -64,21 +65,21 @@ class Evaluation:
         self._policy = LocalPolicy.open(name, request.arguments) if local else None
         self.checkpoint = self._policy.checkpoint if self._policy else None
         self._settings = self._policy.settings if self._policy else Settings(request.arguments)
-        self._agent, self._task = self._settings.model, self._settings.datamodule.task
+        self._agent, self.task = self._settings.model, self._settings.datamodule.task
         self._form = FORMATS["answer"] if name in SCRIPTED else self._agent.form
         if request.filter_threshold is not None and not (local and self._has_beliefs):
             raise UserError("--filter needs a local model whose trace has beliefs and predictions")
-        self._boards = self._task.distinct_levels(
+        self._levels = self.task.distinct_levels(
             request.split, min(request.levels, request.episodes)
         )
         self.protocol = Protocol(
             split=request.split,
-            levels=len(self._boards),
+            levels=len(self._levels),
             episodes=request.episodes,
             temperature=self._agent.sampling.val_temperature,
             max_reply_tokens=self._agent.sampling.val_max_reply_tokens,
-            env=self._task.rules,
-            levels_digest=_digest("\n\n".join(board.text for board in self._boards)),
+            env=self.task.rules(request.split),
+            levels_digest=_digest("\n\n".join(self._levels)),
         )
 
     @property
@@ -95,18 +96,17 @@ class Evaluation:
         """Evaluations that could differ never share one."""
         iteration = self.checkpoint.iteration if self.checkpoint else None
         everything = self._request, self.protocol, self._settings.flat, iteration
-        return (
-            f"{self._task.config.name}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
-        )
+        task = re.sub(r"[^\w.]+", "_", self.protocol.env["name"])
+        return f"{task}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
 
     def run(self) -> tuple[Result, list[Episode]]:
         episodes, metrics = self._play()
-        count, turns = len(self._boards), [turn for e in episodes for turn in e.turns]
+        count, turns = len(self._levels), [turn for e in episodes for turn in e.turns]
         by_level = [[e.success for e in episodes[i::count]] for i in range(count)]
         metrics |= episode_metrics(episodes)
         metrics |= {f"{k}_actions": fmean(map(test, turns)) for k, test in ACTION_TESTS.items()}
         if self._has_beliefs:
-            metrics |= belief_metrics(episodes, self._task)
+            metrics |= belief_metrics(episodes, self.task)
         if not self._policy:
             del metrics["reply_tokens"]  # only a local model's are counted
         result = Result(
@@ -116,7 +116,7 @@ class Evaluation:
             episodes=len(episodes),
             success=metrics.pop("success"),
             success_interval=success_interval(by_level),
-            yardsticks=self._task.yardstick_scores(self._boards),
+            yardsticks=self.task.yardstick_scores(self._levels),
             metrics={name: round(number, 4) for name, number in metrics.items()},
             protocol=self.protocol,
             success_by_level=[round(fmean(outcomes), 4) for outcomes in by_level],
@@ -137,25 +137,27 @@ class Evaluation:
         request, agent = self._request, self._agent
         sampling = self.protocol.temperature, self.protocol.max_reply_tokens
         starts = [
-            (generator(agent.seed, Stream.EVALUATION, 0, i), request.split, board.text)
+            (generator(agent.seed, Stream.EVALUATION, 0, i), request.split, level)
             for i in range(request.episodes)
-            for board in [self._boards[i % len(self._boards)]]
+            for level in [self._levels[i % len(self._levels)]]
         ]
         if self._policy:
             actor, threshold = self._policy.load(), request.filter_threshold
             games = [Game(agent.rules, *start) for start in starts]
-            if threshold is None:
-                return play(actor, agent.rules, games, *sampling, agent.plan).episodes, {}
-            review = Filter(
-                actor, Scorer(agent.rules), agent.plan, threshold, request.max_resamples
-            )
+            review = None
+            if threshold is not None:
+                scorer = Scorer(agent.rules)
+                review = Filter(actor, scorer, agent.plan, threshold, request.max_resamples)
             rollout = play(actor, agent.rules, games, *sampling, agent.plan, review)
-            return rollout.episodes, {"resamples": review.resamples / len(list(rollout.turns()))}
+            if self._settings.config.scr.enabled:  # only for the record of each turn
+                self._settings.config_init.scr.reward(agent, rollout, actor)
+            turns = len(list(rollout.turns()))
+            return rollout.episodes, {"resamples": review.resamples / turns} if review else {}
 
-        prompts = Prompts(self._task, self._form, agent.repeat_format)
+        prompts = Prompts(self.task, self._form, agent.repeat_format)
         text_games = [TextGame(prompts, agent.rewards, *start) for start in starts]
         if request.policy in SCRIPTED:
-            play_scripted(SCRIPTED[request.policy], text_games)
+            play_scripted(request.policy, text_games)
             return [game.episode for game in text_games], {}
         endpoint = Endpoint(replace(request.endpoint, model=request.policy.removeprefix(REMOTE)))
         play_remote(endpoint, text_games, *sampling, agent.backbone.image_size)

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from rwm_lit.endpoint import Endpoint, Messages
-from rwm_lit.envs.board import Policy, random_policy, solver_policy
 from rwm_lit.episode import Observation, Reply
 from rwm_lit.errors import UserError
 from rwm_lit.models.family import scaled
 from rwm_lit.records import png_url
 from rwm_lit.rollout.game import TextGame
 
-SCRIPTED = {"random": random_policy, "solver": solver_policy}
+SCRIPTED = "random", "solver"
 ATTEMPTS = 2  # at a turn's calls, each with the client's own retries
 
 
-def play_scripted(policy: Policy, games: Sequence[TextGame]) -> None:
+def play_scripted(policy: str, games: Sequence[TextGame]) -> None:
     for game in games:
         while not game.over:
-            action = game.rng.choice(policy(game.truth.state))  # type: ignore[arg-type]
-            text = game.prompts.form.render({"answer": game.prompts.task.action_names[action]})
+            names = game.prompts.task.action_names
+            choices = game.solver_actions() if policy == "solver" else range(len(names))
+            text = game.prompts.form.render({"answer": names[game.rng.choice(choices)]})
             game.answer(Reply([], [], text))
 
 

@@ -58,6 +58,10 @@ class SharedOpening:
         self._repeat_opening = device.type == "cpu" and self._rows.longest > CPU_BLOCK + opening
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if query.is_cuda and query.dtype == torch.float32:  # no fused kernel shares fp32 keys
+            key, value = (
+                x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
+            )
         sizes = [self._opening, len(query) - self._opening]
         openings, rows = zip(*(x.split(sizes) for x in (query, key, value)), strict=True)
         q0, k0, v0 = (x.transpose(0, 1)[None] for x in openings)

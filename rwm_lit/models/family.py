@@ -1,6 +1,7 @@
 """What differs between model families."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,6 +59,14 @@ class Family(ABC):
         ours = self.pixels(torch.from_numpy(frame)[None]).flatten()
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, atol=1e-5):
             raise UserError("the model's image processor does more than rescale and normalize")
+
+    @property
+    def patches_a_token(self) -> int:
+        return int(self.token_pixels // self.config.vision_config.patch_size) ** 2
+
+    @abstractmethod
+    def save_processor(self, folder: Path) -> None:
+        """As the stock processor, set to scale a square frame as `scaled` does."""
 
     def tune(self, model: Any) -> None:  # noqa: B027
         """Swap slow layers for equal ones."""

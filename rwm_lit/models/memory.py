@@ -7,8 +7,10 @@ from rwm_lit.config import BackboneConfig
 from rwm_lit.models.networks import LOGITS_A_CHUNK
 from rwm_lit.models.size import Size, Tower
 
+PATCHES_A_BUDGETED_TOKEN = 4  # in a pass of the vision tower without gradients
 MOMENT_BYTES = {32: 8.0, 8: 2 + 8 / 256}  # AdamW's two, with a scale for each block of 256
 NF4_BYTES = 0.5 + 4 / 64
+PINNED_EXCESS = 1.5  # torch rounds each pinned block up to a power of two
 LOGIT_BYTES = 24  # a chunk's logits, log-probabilities, probabilities and their gradients
 
 
@@ -59,7 +61,7 @@ class Footprint:
         idle = 0 if savings.offload else self._reference + 2 * self._moments(savings)
         copy = self._trained * self.narrow if self.narrow < 4 or self.ranks > 1 else 0
         text, vision, tokens = self.size.text, self.size.vision, self._pass_tokens
-        patches = tokens * self.size.patches_a_token
+        patches = self.token_budget * PATCHES_A_BUDGETED_TOKEN
         one_block = max(tokens * self._block(text), patches * self._block(vision))
         return self._weights + idle + copy + one_block + self._logits
 
@@ -86,12 +88,14 @@ class Footprint:
             kept += self._kept(self.size.vision, patches, recompute)
         return kept
 
+    def checkpoint(self, savings: Savings) -> float:
+        return (self._reference + 2 * self._moments(savings)) * self.ranks + 8 * self._trained
+
     def host(self, savings: Savings) -> float:
-        """What a GPU run keeps in host memory: offloaded state, or a gathered checkpoint."""
-        state = self._reference + 2 * self._moments(savings)
+        """What a GPU run keeps in host memory: a gathered checkpoint, or offloaded state."""
         if self.ranks > 1:
-            return state * self.ranks + 8 * self._trained
-        return state * savings.offload
+            return self.checkpoint(savings)
+        return PINNED_EXCESS * (self._reference + 2 * self._moments(savings)) * savings.offload
 
     @property
     def cache_a_token(self) -> int:

@@ -30,6 +30,17 @@ class NF4Linear(nn.Module):
         self._state = state
         state.absmax = self.scales
 
+    def widened(self) -> nn.Linear:
+        """The plain layer that computes the same."""
+        from bitsandbytes.functional import dequantize_4bit
+
+        linear = nn.Linear(1, 1, device="meta")
+        linear.weight, linear.bias = (
+            nn.Parameter(dequantize_4bit(self.packed, self._state)),
+            self.bias,
+        )
+        return linear
+
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self._matmul(
             inputs.to(self._dtype), self.packed, self._state, bias=self.bias

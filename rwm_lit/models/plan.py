@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -56,6 +58,7 @@ class Plan:
     parallel_episodes: int
     cache_tokens: int  # what the sampler's cache may hold, over all rows
     peak: float  # bytes, by the sums, before the cache
+    checkpoint_bytes: float
 
     def __str__(self) -> str:
         machine, savings = self.machine, self.savings
@@ -92,8 +95,7 @@ def make_plan(
             f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
             f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
         )
-    # Triton builds its launchers with the system's C compiler. Short jobs would not repay it.
-    worth_compiling = on_gpu and workload.training and backbone.name != TINY and _has_c_compiler()
+    worth_compiling = on_gpu and workload.training and backbone.name != TINY and _has_toolchain()
     return Plan(
         machine,
         dtype,
@@ -104,6 +106,7 @@ def make_plan(
         parallel_episodes=engine.parallel_episodes,
         cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_a_token),
         peak=peaks[savings],
+        checkpoint_bytes=footprint.checkpoint(savings),
     )
 
 
@@ -121,8 +124,11 @@ def _or_else(setting: T | None, choices: list[T]) -> list[T]:
     return choices if setting is None else [setting]
 
 
-def _has_c_compiler() -> bool:
-    return any(map(shutil.which, [os.environ.get("CC", "gcc"), "clang"]))
+def _has_toolchain() -> bool:
+    """Triton builds its launchers against Python's headers, and Inductor its host code in C++."""
+    compilers = os.environ.get("CC", "gcc"), os.environ.get("CXX", "g++")
+    headers = Path(sysconfig.get_paths()["include"], "Python.h")
+    return all(map(shutil.which, compilers)) and headers.exists()
 
 
 def _refuse_unsupported(engine: EngineConfig, machine: Machine) -> None:

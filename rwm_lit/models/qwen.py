@@ -1,5 +1,6 @@
 """The Qwen2.5-VL family."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -73,6 +74,15 @@ class Qwen(Family):
         )
         features: Tensor = output.pooler_output.unflatten(0, (images, tokens))
         return features
+
+    def save_processor(self, folder: Path) -> None:
+        """Part by part, so that no file names our subclass."""
+        images, area = self.processor.image_processor, self.image_size**2
+        images.size = {"shortest_edge": area, "longest_edge": area}
+        images.save_pretrained(folder)
+        self.processor.tokenizer.init_kwargs["processor_class"] = Qwen2_5_VLProcessor.__name__
+        self.processor.tokenizer.chat_template = self.processor.chat_template
+        self.processor.tokenizer.save_pretrained(folder)
 
     def tune(self, model: Any) -> None:
         if self.config.vision_config.temporal_patch_size > 1:

@@ -59,5 +59,5 @@ def size_of(family: Family) -> Size:
         projection_sides=sum(sum(matrix.shape) for matrix in matrices),
         vocabulary=text.vocab_size,
         cached_numbers=sum(2 * block.self_attn.k_proj.out_features for block in text_blocks),
-        patches_a_token=(family.token_pixels // vision.patch_size) ** 2,
+        patches_a_token=family.patches_a_token,
     )

@@ -1,8 +1,10 @@
 """The SmolVLM family. SmolVLM2 treats still images as the first SmolVLM (Idefics3) does."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 from torch import Tensor
 from transformers import Idefics3Processor
 
@@ -39,6 +41,10 @@ class SmolVLM(Family):
     def encode(self, model: Any, pixels: Tensor) -> Tensor:
         features: Tensor = model.model.connector(model.model.vision_model(pixels).last_hidden_state)
         return features
+
+    def save_processor(self, folder: Path) -> None:
+        self.processor.image_processor.resample = Image.Resampling.BICUBIC
+        self.processor.save_pretrained(folder)
 
     def _arrange(self, colours: Tensor) -> Tensor:
         return colours.permute(0, 3, 1, 2).contiguous()

@@ -43,7 +43,7 @@ class Senses(TypedDict):
 def senses_for(texts: Iterable[str], frames: Sequence[Frame]) -> Senses:
     splitter, roles = _splitter(), ["system", "user", "assistant"]
     phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
-    colours = np.stack(frames)[:, ::3, ::3].reshape(-1, 3) / 255
+    colours = np.concatenate([frame[::3, ::3].reshape(-1, 3) for frame in frames]) / 255
     # The median is the background, which then reads as zero and lets objects stand out.
     return Senses(
         phrases=sorted(phrases),

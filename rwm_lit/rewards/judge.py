@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from statistics import fmean
 
-from rwm_lit.envs.task import Kind
+from rwm_lit.envs.task import FACT, Kind, facts_in
 from rwm_lit.episode import Place, Truth, Turn
 from rwm_lit.rewards.claims import read_claims
 
-Claims = Mapping[str, Set[Place]]  # by kind of object
+Claims = Mapping[str, Set[Place | str]]  # by kind of object
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,14 @@ class Verdict:
     parsed: bool  # some claim could be read
 
 
+def claims_in(text: str, kinds: Sequence[Kind]) -> Claims:
+    if FACT in kinds:
+        return {FACT.name: facts} if (facts := facts_in(text)) else {}
+    return read_claims(text, kinds)
+
+
 def judge(text: str | None, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
-    return verdict_on(read_claims(text or "", kinds), truth, kinds)
+    return verdict_on(claims_in(text or "", kinds), truth, kinds)
 
 
 def verdict_on(claims: Claims, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
@@ -49,7 +55,7 @@ def summarize(verdicts: Sequence[tuple[Verdict | None, Verdict | None]]) -> dict
     return {name: fmean(found) for name, found in numbers.items() if found}
 
 
-def _f1(claimed: Set[Place], true: Set[Place], kind: Kind) -> float:
+def _f1(claimed: Set[Place | str], true: Set[Place | str], kind: Kind) -> float:
     if claimed == true:
         return 1.0
     right = len(claimed & true)

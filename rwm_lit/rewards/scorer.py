@@ -48,13 +48,17 @@ class Scorer:
         distinct = dict(zip(keys, asked, strict=True))
         rows, index_of = list(distinct.values()), {key: i for i, key in enumerate(distinct)}
         longest = len(self.questions.opening) + max(len(row.ids) for row in rows)
-        groups = waves(rows, longest, PAIRS_A_PASS, plan)
+        scored = []
         with actor.autocast():
-            scored = [self._score(actor, group, gallery, plan) for group in groups]
+            for group in waves(rows, longest, PAIRS_A_PASS, plan):
+                context = Context(actor, self.questions.opening, len(group), longest, plan)
+                scored.append(self._score(actor, context, group, gallery))
+                del context  # before the next one's cache is made
         return torch.cat(scored)[[index_of[key] for key in keys]]
 
-    def _score(self, actor: Actor, rows: Sequence[Row], gallery: Gallery, plan: Plan) -> Tensor:
-        context = Context(actor, self.questions.opening, len(rows), plan)
+    def _score(
+        self, actor: Actor, context: Context, rows: Sequence[Row], gallery: Gallery
+    ) -> Tensor:
         images = [gallery.features(row.pictures) for row in rows] if rows[0].pictures else None
         hidden = context.extend([row.ids for row in rows], images)
         if self._generated:

@@ -18,7 +18,11 @@ GROWTH = 1.25
 class KVCache:
     """Each layer is [2, slots, heads, capacity, width], with one slot a row."""
 
-    def __init__(self, text_config: Any, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, text_config: Any, dtype: torch.dtype, device: torch.device, longest: int
+    ) -> None:
+        """It grows ahead of need, but not beyond `longest` tokens a slot."""
+        self._longest = longest
         self.group = text_config.num_attention_heads // text_config.num_key_value_heads
         width = getattr(text_config, "head_dim", None)
         width = width or text_config.hidden_size // text_config.num_attention_heads
@@ -32,7 +36,7 @@ class KVCache:
         """Make room in the first `slots`. Growing lets go of the others."""
         capacity = self.layers[0].shape[3]
         if tokens > capacity:
-            extra = int(tokens * GROWTH) - capacity
+            extra = max(tokens, min(int(tokens * GROWTH), self._longest)) - capacity
             for i, layer in enumerate(self.layers):
                 self.layers[i] = torch.nn.functional.pad(layer[:, :slots], (0, 0, 0, extra))
 

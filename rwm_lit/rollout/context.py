@@ -1,5 +1,6 @@
 """What a batch of conversations has read so far. No token is computed twice."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, zip_longest
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from rwm_lit.models.networks import Actor, Tokens
 from rwm_lit.models.plan import Plan
-from rwm_lit.rollout.cache import GROWTH, Appending, KVCache
+from rwm_lit.rollout.cache import Appending, KVCache
 from rwm_lit.rollout.capture import Captured
 
 T = TypeVar("T")
@@ -38,7 +39,8 @@ def runs(lengths: Sequence[int], budget: int) -> Iterator[slice]:
 
 def waves(rows: Sequence[T], longest: int, most: int, plan: Plan) -> Iterator[Sequence[T]]:
     """Groups of at most `most` rows, whose cache fits even if one grows to `longest` tokens."""
-    size = max(1, min(most, int(plan.cache_tokens / GROWTH / (longest + STEPS_A_CAPTURE))))
+    size = max(1, min(most, plan.cache_tokens // (longest + STEPS_A_CAPTURE)))
+    size = math.ceil(len(rows) / math.ceil(len(rows) / size)) if rows else 1  # of even size
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -49,11 +51,15 @@ class Context:
     other rows cost nothing.
     """
 
-    def __init__(self, actor: Actor, opening: list[int], rows: int, plan: Plan) -> None:
+    def __init__(
+        self, actor: Actor, opening: list[int], rows: int, longest: int, plan: Plan
+    ) -> None:
         self._actor, self._budget, device = actor, plan.token_budget, actor.device
         self.captures = plan.capture
         self._captured: Captured | None = None
-        self._cache = KVCache(actor.family.config.text_config, actor.dtype, device)
+        self._cache = KVCache(
+            actor.family.config.text_config, actor.dtype, device, longest + STEPS_A_CAPTURE
+        )
         self._axes = len(actor.family.image_offsets())
         self._rows, self._count = [0], 1  # the row in each slot, and how many are active
         self._stored = torch.zeros(1, dtype=torch.long, device=device)
@@ -130,7 +136,7 @@ class Context:
             self._cache.reserve(len(self._rows), self._span)
             return self._step(self._span, ids, keep)
         if self._captured is None or self._span > self._captured_span:
-            self._captured_span = (self._span + STEPS_A_CAPTURE) // SPAN_MULTIPLE * SPAN_MULTIPLE
+            self._captured_span = self._aligned(self._span + STEPS_A_CAPTURE - SPAN_MULTIPLE)
             self._cache.reserve(len(self._rows), self._captured_span)
             self._captured = Captured()
         return self._captured(partial(self._step, self._captured_span), ids, keep)
@@ -144,17 +150,24 @@ class Context:
         self._positions[slots] += keep
         return hidden
 
+    def _aligned(self, span: int) -> int:
+        return math.ceil(span / SPAN_MULTIPLE) * SPAN_MULTIPLE if self.captures else span
+
     def _read(
         self, chunks: Sequence[list[int]], features: Images | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         lengths, self._captured = [len(chunk) for chunk in chunks], None  # the cache may move
         stored, starts = self._stored.tolist(), self._positions.tolist()
         ends = [old + new for old, new in zip(stored, lengths, strict=False)]
-        self._cache.reserve(len(self._rows), max(ends))
+        self._cache.reserve(len(self._rows), self._aligned(max(ends)))
         for slots in runs(lengths, self._budget):
             ids, positions, following = self._actor.place(chunks[slots], starts[slots])
             layout = Appending.of(
-                self._cache, slots, self._stored[slots], max(ends[slots]), lengths[slots]
+                self._cache,
+                slots,
+                self._stored[slots],
+                self._aligned(max(ends[slots])),
+                lengths[slots],
             )
             images = None if features is None else torch.cat(list(features[slots]))
             yield slots, self._actor.hidden(Tokens(ids, positions, layout), images), following

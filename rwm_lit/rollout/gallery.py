@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from rwm_lit.episode import Frame, Pictures
+from rwm_lit.models.memory import PATCHES_A_BUDGETED_TOKEN
 from rwm_lit.models.networks import Actor
-
-PATCHES_A_TOKEN = 4  # roughly; it turns the token budget into images a pass
 
 
 class Gallery:
@@ -16,7 +15,8 @@ class Gallery:
 
     def __init__(self, actor: Actor, token_budget: int) -> None:
         self._actor, self._frozen = actor, actor.vision_frozen
-        self._images_a_pass = max(1, token_budget * PATCHES_A_TOKEN // actor.family.image_side**2)
+        patches = actor.family.image_side**2 * actor.family.patches_a_token
+        self._images_a_pass = max(1, token_budget * PATCHES_A_BUDGETED_TOKEN // patches)
         self._indices: dict[bytes, int] = {}
         self._scaled: list[Tensor] = []
         self._features: list[Tensor] = []

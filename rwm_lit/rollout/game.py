@@ -1,12 +1,14 @@
 """One episode in progress: its environment on one side, its record on the other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rwm_lit.config import RewardConfig
-from rwm_lit.envs.grid import Split
+from rwm_lit.envs.task import Split
 from rwm_lit.episode import Episode, Observation, Reply, Trace, Turn
 from rwm_lit.models.chat import Chat
 from rwm_lit.seeding import level_seed
@@ -45,9 +47,9 @@ class TextGame:
     ) -> None:
         self.prompts, self.rng, self.over = prompts, rng, False
         self._rewards, self._task = rewards, prompts.task
-        self._env = self._task.make_env(split)
+        self._env: Any = self._task.make_env(split)
         self.frame = self._env.reset(seed=level_seed(rng), options={"level": level})[0]
-        self.episode, self.truth = Episode(self._env.board.text), self._task.truth(self._env)
+        self.episode, self.truth = Episode(self._env.level), self._task.truth(self._env)
         self._ids: list[int] = []
         self._ask()
 
@@ -63,7 +65,7 @@ class TextGame:
         self.record(reply, trace, picture)
 
     def act(self, action: int) -> None:
-        self.frame, _, terminated, truncated, info = self._env.step(action)
+        self.frame, self._own_reward, terminated, truncated, info = self._env.step(action)
         self.episode.success, self.over = bool(info["success"]), terminated or truncated
         self.truth = self._task.truth(self._env)
 
@@ -75,6 +77,8 @@ class TextGame:
             "format": pay.format * trace.well_formed,
             "step": pay.step,
         }
+        if pay.environment:
+            rewards["environment"] = pay.environment * float(self._own_reward)
         self.episode.turns.append(
             Turn(
                 self.observation,
@@ -91,9 +95,19 @@ class TextGame:
         self.over |= len(self.episode.turns) == self._task.max_turns
         if not self.over:
             self._ask()
+        else:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Let go of the environment."""
+        self._task.put_back(self._env)
+        self.over, self._env = True, None
+
+    def solver_actions(self) -> Sequence[int]:
+        return self._task.solver_actions(self._env)
 
     def _ask(self) -> None:
-        self._before = self.truth
+        self._before, self._own_reward = self.truth, 0.0
         self.observation = Observation(self.frame, self.prompts.turn(len(self.episode.turns)))
 
 

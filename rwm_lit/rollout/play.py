@@ -32,10 +32,13 @@ def play(
 ) -> Rollout:
     """Play all games to their ends, as many side by side as the cache holds."""
     stopwatch, gallery = Stopwatch(), Gallery(actor, plan.token_budget)
-    opening = rules.chat.opening(rules.prompts.opening)
+    opening, longest = (
+        rules.chat.opening(rules.prompts.opening),
+        rules.longest_row(max_reply_tokens),
+    )
 
     def play_together(games: Sequence[Game]) -> None:
-        context = Context(actor, opening, len(games), plan)
+        context = Context(actor, opening, len(games), longest, plan)
 
         def write(hidden: Tensor, playing: Sequence[Game]) -> list[Reply]:
             noise = np.stack([game.uniforms(max_reply_tokens) for game in playing])
@@ -59,6 +62,6 @@ def play(
                     game.answer(reply, picture)
 
     with actor.autocast():
-        for wave in waves(games, rules.longest_row(max_reply_tokens), plan.parallel_episodes, plan):
+        for wave in waves(games, longest, plan.parallel_episodes, plan):
             play_together(wave)
     return Rollout(opening, [game.episode for game in games], gallery.pictures(), stopwatch)

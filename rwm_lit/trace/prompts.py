@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.config import ScoreSource
 from rwm_lit.envs.task import Task
+from rwm_lit.errors import UserError
 from rwm_lit.trace.formats import Format
+from rwm_lit.trace.parser import parse_action
 
 FIELD_HINTS = {
     "think": "your thoughts",
@@ -18,10 +20,6 @@ FIELD_HINTS = {
     "prediction": "where things will be next",
     "answer": "one action",
 }
-PLACES_HINT = (
-    "Place each {kinds} relative to you, "
-    "by row (above, below, same) and column (left, right, same)."
-)
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,17 @@ class Prompts:
     task: Task
     form: Format
     repeat_format: bool  # on every turn, as in the paper, or else only in the opening
+
+    def __post_init__(self) -> None:
+        names = self.task.action_names
+        if len(names) < 2:
+            raise UserError("data.env.actions needs at least two names")
+        for action, name in enumerate(names):
+            if not name or "<" in name or "," in name or parse_action(name, names) != action:
+                raise UserError(
+                    f"data.env.actions has {name!r}; names must differ, hold no comma or <, "
+                    "and have no punctuation at either end"
+                )
 
     @property
     def opening(self) -> str:
@@ -60,6 +69,5 @@ class Prompts:
     def _format(self) -> str:
         lines = ["Reply in this form:", self.form.render(FIELD_HINTS)]
         if "observation" in self.form.fields:
-            kinds = " and ".join(kind.name for kind in self.task.kinds)
-            lines.append(PLACES_HINT.format(kinds=kinds))
+            lines.append(self.task.belief_hint)
         return "\n".join(lines)

@@ -10,8 +10,6 @@ from rwm_lit.episode import Frame, Truth
 from rwm_lit.trace.formats import Format
 from rwm_lit.trace.prompts import Prompts
 
-SAMPLE_LEVELS = 256
-
 
 def true_scores(action: int, names: Sequence[str]) -> str:
     return ", ".join(str(HIGHEST if cause == action else LOWEST) for cause in range(len(names)))
@@ -35,7 +33,9 @@ def true_reply(
     )
 
 
-def specimens(prompts: Prompts, forms: Iterable[Format]) -> tuple[list[str], list[Frame]]:
+def specimens(
+    prompts: Prompts, forms: Iterable[Format], levels: int
+) -> tuple[list[str], list[Frame]]:
     """What a run reads and sees: its prompts, and replies and frames from some random play."""
     task, rng = prompts.task, np.random.default_rng(0)
     env = task.make_env("train")
@@ -43,15 +43,16 @@ def specimens(prompts: Prompts, forms: Iterable[Format]) -> tuple[list[str], lis
     texts = [prompts.scorer_opening(), prompts.scorer("", ""), *(p.opening for p in each)]
     texts += [p.turn(index) for p in each for index in range(task.max_turns)]
     frames = []
-    for seed in range(SAMPLE_LEVELS):
+    for seed in range(levels):
         frames.append(env.reset(seed=seed)[0])
         last_action = None
         for action in rng.integers(len(task.action_names), size=task.max_turns).tolist():
             before = task.truth(env)
-            ended = env.step(action)[2]
+            ended = any(env.step(action)[2:4])
             after = task.truth(env)
             texts += [true_reply(p, before, action, after, last_action) for p in each]
             last_action = action
             if ended:
                 break
+    task.put_back(env)
     return texts, frames

@@ -28,8 +28,8 @@ def random_play(
             reply = Reply(chat.reply(text), [], text)
             game.record(reply, game.parse(reply), picture)
             last_action = action
-            if single_turn:
-                break
+            if single_turn and not game.over:
+                game.abandon()
     episodes = [game.episode for game in games]
     return Rollout(chat.opening(prompts.opening), episodes, gallery.pictures(), Stopwatch())
 

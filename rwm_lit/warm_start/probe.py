@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rwm_lit.episode import Rollout
 
-MAX_FACTS = 64
+MAX_FACTS = 64  # further ones share columns
 
 
 class FactProbe(nn.Module):
@@ -24,9 +24,16 @@ class FactProbe(nn.Module):
         turns = list(rollout.turns())
         held = torch.zeros(len(turns), MAX_FACTS)
         for row, turn in zip(held, turns, strict=True):
-            row[[self._columns.setdefault(f, len(self._columns)) for f in turn.before.facts]] = 1
+            columns = (self._columns.setdefault(f, len(self._columns)) for f in turn.before.facts)
+            row[[column % MAX_FACTS for column in columns]] = 1
         lengths = torch.tensor([len(turn.reply.ids) for turn in turns])
         return held.repeat_interleave(lengths, dim=0).to(self.head.weight.device)
+
+    def get_extra_state(self) -> dict[str, int]:
+        return self._columns
+
+    def set_extra_state(self, state: dict[str, int]) -> None:
+        self._columns = state
 
     def forward(self, states: Tensor, labels: Tensor) -> Tensor:
         """The summed squared error."""

@@ -1,14 +1,17 @@
 """The warm start's loop."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
 from rwm_lit.config import WarmStartConfig
+from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
-from rwm_lit.rollout.batching import Batcher
+from rwm_lit.rollout.batching import Batcher, Row
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game
 from rwm_lit.seeding import Stream, generator
@@ -21,50 +24,84 @@ ATTRIBUTION_WEIGHT = 0.1
 EPISODES_A_QUESTION = 4  # attribution is the easier lesson, so it gets fewer rows
 
 
-def warm_start(
-    actor: Actor, syllabus: Syllabus, config: WarmStartConfig, seed: int, token_budget: int
-) -> Iterator[float]:
-    """Train the weights that require gradients. Yields each step's loss on replies."""
-    probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
-    optimizers, formats = _optimizers(actor, probe, config), syllabus.formats
-    for step in range(config.steps):
-        rngs = [generator(seed, Stream.WARM_START, step, i) for i in range(config.episodes)]
-        single_turn = step < config.single_turn_share * config.steps
-        gallery, rollouts = Gallery(actor, token_budget), []
-        for i, rules in enumerate(formats[: len(rngs)]):
-            games = [Game(rules, rng, "train") for rng in rngs[i :: len(formats)]]
-            rollouts.append(random_play(rules, games, gallery, single_turn))
+class Course:
+    """Trains the weights that require gradients, a step at a time. It can stop and go on."""
 
+    def __init__(
+        self,
+        actor: Actor,
+        syllabus: Syllabus,
+        config: WarmStartConfig,
+        seed: int,
+        token_budget: int,
+    ) -> None:
+        self._actor, self._syllabus, self._config = actor, syllabus, config
+        self._seed, self._budget = seed, token_budget
+        self._probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
+        self._optimizers = _optimizers(actor, self._probe, config)
+        self.step = 0  # finished ones
+
+    def __iter__(self) -> Iterator[float]:
+        """Yields each step's loss on replies."""
+        config, formats = self._config, self._syllabus.formats
+        while self.step < config.steps:
+            episodes = range(config.episodes)
+            rngs = [generator(self._seed, Stream.WARM_START, self.step, i) for i in episodes]
+            single_turn = self.step < config.single_turn_share * config.steps
+            gallery, rollouts = Gallery(self._actor, self._budget), []
+            for i, rules in enumerate(formats[: len(rngs)]):
+                games = [Game(rules, rng, "train") for rng in rngs[i :: len(formats)]]
+                rollouts.append(random_play(rules, games, gallery, single_turn))
+            loss = self._learn_replies(rollouts)
+            asked = rollouts[0].episodes[:: max(1, EPISODES_A_QUESTION // len(formats))]
+            for scorer in self._syllabus.scorers(self.step):
+                rows = attribution_rows(scorer, asked, gallery, rngs[0])
+                self._learn_attribution(scorer.questions.opening, rows, gallery)
+            self._update()
+            yield loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the actor's weights."""
+        optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+        return {"step": self.step, "probe": self._probe.state_dict(), "optimizers": optimizers}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.step = state["step"]
+        self._probe.load_state_dict(state["probe"])
+        for optimizer, stored in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(copy.deepcopy(stored))  # or it would hold the file open
+
+    def _learn_replies(self, rollouts: list[Rollout]) -> float:
+        actor, total = self._actor, 0.0
         tokens = sum(len(turn.reply.ids) for rollout in rollouts for turn in rollout.turns())
-        total = 0.0
         for rollout in rollouts:
-            labels = probe.labels(rollout)
-            for batch in Batcher.of(actor, token_budget, rollout).batches():
+            labels = self._probe.labels(rollout)
+            for batch in Batcher.of(actor, self._budget, rollout).batches():
                 with actor.autocast():
                     states = actor.states(batch)
                     loss = -actor.score(states, batch.generated_ids, temperature=1.0)[0].sum()
-                missed = probe(states, labels[batch.slots])
-                ((loss + config.probe_weight * missed) / tokens).backward()
+                missed = self._probe(states, labels[batch.slots])
+                ((loss + self._config.probe_weight * missed) / tokens).backward()
                 total += loss.item()
+        return total / tokens
 
-        asked = rollouts[0].episodes[:: max(1, EPISODES_A_QUESTION // len(formats))]
-        for scorer in syllabus.scorers(step):
-            rows = attribution_rows(scorer, asked, gallery, rngs[0])
-            opening = scorer.questions.opening
-            questions = Batcher(actor, token_budget, opening, rows, gallery.pictures())
-            for batch in questions.batches():
-                loss = -actor(batch, temperature=1.0)[0].sum()
-                (ATTRIBUTION_WEIGHT * loss / questions.generated()).backward()
+    def _learn_attribution(self, opening: list[int], rows: list[Row], gallery: Gallery) -> None:
+        questions = Batcher(self._actor, self._budget, opening, rows, gallery.pictures())
+        for batch in questions.batches():
+            loss = -self._actor(batch, temperature=1.0)[0].sum()
+            (ATTRIBUTION_WEIGHT * loss / questions.generated()).backward()
 
-        if not nn.utils.clip_grad_norm_(actor.parameters(), 1.0).isfinite():
+    def _update(self) -> None:
+        config, step = self._config, self.step
+        if not nn.utils.clip_grad_norm_(self._actor.parameters(), 1.0).isfinite():
             raise UserError(f"the warm start diverged at step {step}; lower warm_start.lr")
         rising = (step + 1) / (RISING_SHARE * config.steps)
         falling = (config.steps - step) / (FALLING_SHARE * config.steps)
-        for optimizer in optimizers:
+        for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = config.lr * min(1.0, rising, falling)
             optimizer.step()
             optimizer.zero_grad()
-        yield total / tokens
+        self.step += 1
 
 
 def _optimizers(

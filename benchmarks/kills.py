@@ -1,0 +1,84 @@
+"""Kill a run at random moments, and check that it ends as an unbroken one does.
+
+    python benchmarks/kills.py [--kills 20]
+
+Each kill is a SIGKILL. Moments count from when a start has loaded, so that they fall in the warm
+start, rollouts, updates, validations and saves, and not in Python's imports.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+ITERATIONS, EVERY = 60, 2
+OPTIONS = {
+    "warm_start.steps": 10,
+    "model.repeat_format": False,
+    "model.sampling.max_reply_tokens": 6,
+    "model.sampling.val_max_reply_tokens": 6,
+    "data.env.name": "frozenlake",
+    "trainer.max_epochs": ITERATIONS,
+    "checkpoint_every": EVERY,
+    "ckpt_path": "last",
+}
+
+
+def start(folder: Path) -> subprocess.Popen[str]:
+    """Returns once the run has said that it starts or resumes."""
+    command = [sys.executable, "-u", "-m", "rwm_lit.fit", f"--run_dir={folder}"]
+    command += ["--config=conf/full.yaml", "--config=conf/smoke.yaml"]
+    command += [f"--{name}={value}" for name, value in OPTIONS.items()]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+    assert " the run in " in process.stdout.readline(), "the run failed, or ended before the kills"
+    return process
+
+
+def finish(folder: Path) -> float:
+    process, started = start(folder), time.monotonic()
+    process.communicate()
+    assert process.returncode == 0
+    return time.monotonic() - started
+
+
+def curve(folder: Path) -> list[tuple[int, float]]:
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    logged = "loss/value" in events.Tags()["scalars"]
+    return [(event.step, event.value) for event in events.Scalars("loss/value")] if logged else []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=20)
+    kills, rng, saved = parser.parse_args().kills, random.Random(0), []
+    with tempfile.TemporaryDirectory() as temporary:
+        whole, killed = Path(temporary, "whole"), Path(temporary, "killed")
+        seconds = finish(whole)
+        for _ in range(kills):
+            process = start(killed)
+            time.sleep(rng.uniform(0, 2 * seconds / kills))
+            process.kill()
+            process.communicate()
+            last = killed / "last.ckpt"
+            saved.append(torch.load(last)["iteration"] if last.exists() else -1)
+            reached = max((step for step, _ in curve(killed)), default=0)
+            assert reached - max(0, saved[-1]) <= EVERY, "more was lost than since the last save"
+        assert saved == sorted(saved)
+        finish(killed)
+        weights = (torch.load(run / "last.ckpt")["state_dict"] for run in (whole, killed))
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
+        assert curve(killed) == curve(whole), "TensorBoard shows another curve"
+    print(json.dumps({"same_weights_and_curve_after_kills": kills, "saved_iterations": saved}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The doctor's checks. Each returns what it found, or raises a `UserError` that gives the fix."""
+
+import math
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+import torch
+from huggingface_hub import get_safetensors_metadata, try_to_load_from_cache
+from packaging.requirements import Requirement
+from PIL import Image
+
+from rwm_lit.cli import default_folder
+from rwm_lit.errors import UserError
+from rwm_lit.models.plan import Machine
+from rwm_lit.models.tiny import TINY
+from rwm_lit.run_folder import check_room
+from rwm_lit.settings import Settings
+from rwm_lit.strategy import find_machine
+
+SHOWN_PACKAGES = "torch", "transformers", "lightning", "gymnasium", "peft"
+
+
+def versions() -> str:
+    for needed in map(Requirement, metadata.requires("rwm_lit") or []):
+        if needed.marker is None:
+            found = next((d.version for d in metadata.distributions(name=needed.name)), None)
+            if not (found and needed.specifier.contains(found, prereleases=True)):
+                raise UserError(
+                    f"{needed.name} is {found or 'missing'}; run: pip install '{needed}'"
+                )
+    packages = (f"{name} {metadata.version(name)}" for name in SHOWN_PACKAGES)
+    return ", ".join([f"Python {platform.python_version()}", *packages])
+
+
+def gpu() -> str:
+    if torch.cuda.is_available():
+        cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        return ", ".join(f"{card.name} ({card.total_memory / 1e9:.0f} GB)" for card in cards)
+    if shutil.which("nvidia-smi") and not subprocess.call(
+        ["nvidia-smi"], stdout=subprocess.DEVNULL
+    ):
+        raise UserError(
+            f"there is an NVIDIA GPU, but torch {torch.__version__} cannot use it; check "
+            "$CUDA_VISIBLE_DEVICES, and install a CUDA build of torch that suits the driver"
+        )
+    return "none, so runs use the CPU"
+
+
+class Checkup:
+    """The checks of one config, in order. Each needs those before it."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        self._options = options
+
+    def config(self) -> str:
+        self._settings = Settings(self._options)
+        self._agent, self._data = self._settings.model, self._settings.datamodule
+        trainer, ppo = self._settings.config.trainer, self._agent.ppo
+        self._settings.check_method()
+        self._machine: Machine = find_machine(trainer.as_dict(), self._agent.backbone.name == TINY)
+        batches = math.ceil(self._data.episodes / ppo.mini_batch) * ppo.epochs
+        return (
+            f"{trainer.max_epochs} iterations of {self._data.episodes} episodes, each updating on "
+            f"{batches} mini-batches of up to {min(ppo.mini_batch, self._data.episodes)}"
+        )
+
+    def environment(self) -> str:
+        task, levels = self._data.task, self._data.val_levels
+        frame = task.make_env("train").reset(seed=0)[0]
+        with tempfile.NamedTemporaryFile(prefix="rwm_lit-", suffix=".png", delete=False) as file:
+            Image.fromarray(frame).save(file, "PNG")
+        return (
+            f"{task.config.name}, {task.max_turns} turns, {len(levels)} validation levels; "
+            f"a frame of {frame.shape[1]}x{frame.shape[0]} is at {file.name}"
+        )
+
+    def judge(self) -> str:
+        judge = self._settings.config_init.judge
+        judge.connect(self._data.task)
+        if not (judge.enabled and self._data.task.kinds):
+            return "pays nothing"
+        return f"{judge.endpoint.model} answers" if judge.reader == "llm" else "built in"
+
+    def memory(self) -> str:
+        """This also reads the model's config and processor."""
+        warm_start = self._settings.config_init.warm_start
+        self._agent.prepare(self._data.task, self._machine, warm_start=warm_start)
+        return f"{self._agent.plan}, of {self._machine.memory / 1e9:.0f} GB"
+
+    def model(self) -> str:
+        name = self._agent.backbone.name
+        if name == TINY:
+            return "tiny needs no download"
+        if (folder := Path(name).expanduser()).is_dir():
+            if not any(folder.glob("*.safetensors")):
+                raise UserError(f"{folder} holds no *.safetensors; copy the model's weights there")
+        elif not _has_cached_weights(name):
+            try:
+                get_safetensors_metadata(name)
+            except Exception as error:  # the hub's client has no one base class
+                raise UserError(
+                    f"cannot reach the weights of {name} ({type(error).__name__}); run `hf auth "
+                    "login`, or download it elsewhere and give its folder as model.backbone.name"
+                ) from error
+        return f"{name} can be loaded"
+
+    def disk(self) -> str:
+        return check_room(default_folder(self._settings.config), self._agent.plan.checkpoint_bytes)
+
+
+def _has_cached_weights(name: str) -> bool:
+    config = try_to_load_from_cache(name, "config.json")
+    return isinstance(config, str) and any(Path(config).parent.glob("*.safetensors"))

@@ -1,0 +1,145 @@
+"""What the grid worlds' tasks share: levels, true descriptions, and exact floors."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, get_args
+
+from rwm_lit.config import EnvConfig
+from rwm_lit.envs.board import (
+    ACTION_NAMES,
+    NODE_BUDGET,
+    Board,
+    Cell,
+    Policy,
+    neighbour,
+    random_policy,
+    solve,
+    solver_policy,
+    success_chance,
+)
+from rwm_lit.envs.grid import GridEnv
+from rwm_lit.envs.task import Split, Task
+from rwm_lit.episode import Place, Truth
+from rwm_lit.errors import UserError
+
+MAX_REPEATS = 1000  # draws in a row that bring no new level
+NODES_A_TURN = 500  # on your own levels, where a full search at every turn would take seconds
+
+
+class GridTask(Task):
+    action_names = ACTION_NAMES
+
+    def __init__(self, config: EnvConfig, size: int) -> None:
+        super().__init__(config, size)
+        named = config.levels, config.val_levels or config.levels, config.test_levels
+        splits = zip(get_args(Split), named, strict=True)
+        self._files = {split: Path(name).expanduser() for split, name in splits if name}
+        read = {path: self._read(path) for path in dict.fromkeys(self._files.values())}
+        self._own: dict[str, list[Any]] = {split: read[path] for split, path in self._files.items()}
+        self.own_boards = [board for boards in read.values() for board in boards]
+        sides = [side for board in self.own_boards for side in board.shape]
+        self.cells = max([*sides, config.size or 0] if config.levels else [*sides, self.size])
+        self.yardsticks: dict[str, Policy] = {
+            "solver_ceiling": solver_policy,
+            "random_floor": random_policy,
+        }
+
+    @property
+    def belief_hint(self) -> str:  # type: ignore[override]
+        return (
+            f"Place each {' and '.join(kind.name for kind in self.kinds)} relative to you, "
+            "by row (above, below, same) and column (left, right, same)."
+        )
+
+    def rules(self, split: Split) -> dict[str, Any]:
+        own = (
+            {"name": f"{self.config.name}:{self._files[split].stem}"} if split in self._own else {}
+        )
+        return super().rules(split) | own
+
+    def make_env(self, split: Split) -> GridEnv[Any]:
+        env = self._make_env(split)
+        if self._own:
+            env.use_levels(self._own.get(split, ()), self.cells)
+        if self.config.levels and split not in self._own:
+            raise UserError("a run on your own levels needs data.env.test_levels, or --split val")
+        return env
+
+    @abstractmethod
+    def _make_env(self, split: Split) -> GridEnv[Any]: ...
+
+    @abstractmethod
+    def _read(self, path: Path) -> list[Any]: ...
+
+    @abstractmethod
+    def _objects(self, board: Any) -> Mapping[str, Collection[Cell]]:
+        """The cells of each kind's objects."""
+
+    @abstractmethod
+    def _blocks(self, board: Any, cell: Cell) -> bool: ...
+
+    def solver_actions(self, env: GridEnv[Any]) -> Sequence[int]:
+        return solver_policy(env.board)
+
+    def truth(self, env: GridEnv[Any]) -> Truth:
+        board, objects = env.board, self._objects(env.board)
+        places = {
+            kind.name: frozenset(_place(board.player, cell) for cell in objects[kind.name])
+            for kind in self.kinds
+        }
+        placed = [f"{name} {p.row} {p.column}" for name in places for p in sorted(places[name])]
+        blocked = [
+            f"blocked {name.lower()}"
+            for action, name in enumerate(ACTION_NAMES)
+            if self._blocks(board, neighbour(board.player, action))
+        ]
+        # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
+        depth = self.config.longest_solution + self.max_turns
+        solution = solve(board, depth, NODES_A_TURN if env.split in self._own else NODE_BUDGET)
+        return Truth(
+            state=board,
+            places=places,
+            facts=(*placed, *blocked),
+            moves_left=None if solution is None else len(solution),
+        )
+
+    def distinct_levels(self, split: Split, count: int) -> list[str]:
+        """From a file: its first levels, or all if it has fewer."""
+        env, repeats = self.make_env(split), 0
+        if split in self._own:
+            return list(dict.fromkeys(board.text for board in self._own[split]))[:count]
+        boards: dict[Board, None] = {}
+        env.reset(seed=0)
+        while len(boards) < count:
+            repeats = repeats + 1 if env.board in boards else 0
+            if repeats == MAX_REPEATS:
+                raise UserError(
+                    f"data.env gives only about {len(boards)} distinct {split} levels, "
+                    f"and {count} were asked for"
+                )
+            boards[env.board] = None
+            env.reset()
+        return [board.text for board in boards]
+
+    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
+        """Exact. One that is too costly to work out is left out."""
+        scores, boards = {}, list(map(self._make_env("val").parse, levels))
+        for name, policy in self.yardsticks.items():
+            chances = []
+            for board in boards:
+                if (chance := success_chance(board, policy, self.max_turns)) is None:
+                    break
+                chances.append(chance)
+            else:
+                scores[name] = fmean(chances)
+        return scores
+
+
+def _place(player: Cell, cell: Cell) -> Place:
+    down, right = cell[0] - player[0], cell[1] - player[1]
+    return Place(
+        "above" if down < 0 else "below" if down > 0 else "same",
+        "left" if right < 0 else "right" if right > 0 else "same",
+    )

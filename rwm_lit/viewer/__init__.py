@@ -1,0 +1,1 @@
+"""Episodes as one self-contained web page."""
