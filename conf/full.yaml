@@ -9,7 +9,8 @@
 # - Training samples with top-p 1 (VAGEN: 0.95), so that sampler and loss share a distribution.
 # - A usable action in a badly formed reply is executed, without the format reward.
 # - The prompts and Sokoban's pictures are our own.
-# - It runs on one device. The paper used four H800s.
+# - It uses the GPUs that it finds; the paper used four H800s. On a single 80 GB card, AdamW keeps
+#   its moments in 8 bits.
 data:
   env:
     name: sokoban

@@ -18,16 +18,18 @@ from rwm_lit.models.tiny import Senses
 FORMAT_VERSION = 1
 LAST, BEST = "last.ckpt", "best.ckpt"
 
-MODEL_SETTINGS = tuple(f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision"))
-# These define the stored weights, or what "best" means. All others take effect on a resume.
+# These define the stored weights, and what they are shown.
+POLICY_SETTINGS = (
+    "model.trace",
+    "model.repeat_format",
+    *(f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision", "image_size")),
+)
+# So do these, or else what "best" means. All others take effect on a resume.
 FIXED_SETTINGS = (
+    *POLICY_SETTINGS,
     "seed_everything",
     "data.env.",
     "data.val_episodes",
-    "model.trace",
-    "model.repeat_format",
-    *MODEL_SETTINGS,
-    "model.backbone.image_size",
     "model.ppo.value_scale",
     "warm_start.",
 )

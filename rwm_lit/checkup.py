@@ -14,13 +14,10 @@ from huggingface_hub import get_safetensors_metadata, try_to_load_from_cache
 from packaging.requirements import Requirement
 from PIL import Image
 
-from rwm_lit.cli import default_folder
+from rwm_lit.cli import FitCLI
 from rwm_lit.errors import UserError
-from rwm_lit.models.plan import Machine
 from rwm_lit.models.tiny import TINY
 from rwm_lit.run_folder import check_room
-from rwm_lit.settings import Settings
-from rwm_lit.strategy import find_machine
 
 SHOWN_PACKAGES = "torch", "transformers", "lightning", "gymnasium", "peft"
 
@@ -51,6 +48,11 @@ def gpu() -> str:
     return "none, so runs use the CPU"
 
 
+class _Unchecked(FitCLI):
+    def after_instantiate_classes(self) -> None:
+        """Left to the checkup, which reports each step."""
+
+
 class Checkup:
     """The checks of one config, in order. Each needs those before it."""
 
@@ -58,11 +60,10 @@ class Checkup:
         self._options = options
 
     def config(self) -> str:
-        self._settings = Settings(self._options)
-        self._agent, self._data = self._settings.model, self._settings.datamodule
-        trainer, ppo = self._settings.config.trainer, self._agent.ppo
-        self._settings.check_method()
-        self._machine: Machine = find_machine(trainer.as_dict(), self._agent.backbone.name == TINY)
+        self._run = _Unchecked(self._options)
+        self._run.check_run()
+        self._agent, self._data = self._run.model, self._run.datamodule
+        trainer, ppo = self._run.config.trainer, self._agent.ppo
         batches = math.ceil(self._data.episodes / ppo.mini_batch) * ppo.epochs
         return (
             f"{trainer.max_epochs} iterations of {self._data.episodes} episodes, each updating on "
@@ -80,7 +81,7 @@ class Checkup:
         )
 
     def judge(self) -> str:
-        judge = self._settings.config_init.judge
+        judge = self._run.config_init.judge
         judge.connect(self._data.task)
         if not (judge.enabled and self._data.task.kinds):
             return "pays nothing"
@@ -88,9 +89,8 @@ class Checkup:
 
     def memory(self) -> str:
         """This also reads the model's config and processor."""
-        warm_start = self._settings.config_init.warm_start
-        self._agent.prepare(self._data.task, self._machine, warm_start=warm_start)
-        return f"{self._agent.plan}, of {self._machine.memory / 1e9:.0f} GB"
+        self._run.prepare_model()
+        return f"{self._agent.plan}, of {self._run.machine.memory / 1e9:.0f} GB"
 
     def model(self) -> str:
         name = self._agent.backbone.name
@@ -110,7 +110,7 @@ class Checkup:
         return f"{name} can be loaded"
 
     def disk(self) -> str:
-        return check_room(default_folder(self._settings.config), self._agent.plan.checkpoint_bytes)
+        return check_room(self._run.folder, self._agent.plan.checkpoint_bytes)
 
 
 def _has_cached_weights(name: str) -> bool:

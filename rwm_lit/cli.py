@@ -50,7 +50,9 @@ class FitCLI(Settings):
     def before_instantiate_classes(self) -> None:
         config = self.config
         self._check_trainer_options()
-        self.folder = default_folder(config)
+        names = [Path(str(path)).stem for path in config.config or []]
+        default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
+        self.folder = Path(config.run_dir or default).expanduser()
         config.run_dir = str(self.folder.absolute())  # so that the recorded config resumes this run
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
         self.changes = self.start.changes(self.flat) if self.start else []
@@ -90,18 +92,27 @@ class FitCLI(Settings):
         return make_trainer(options)
 
     def after_instantiate_classes(self) -> None:
-        first_rank, task = self.trainer.is_global_zero, self.datamodule.task
-        if first_rank and self.validation.new_folder:
+        self.check_run()
+        _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
+        self.config_init.judge.connect(self.datamodule.task)
+        self.prepare_model()
+
+    def check_run(self) -> None:
+        if self.trainer.is_global_zero and self.validation.new_folder:
             run_folder.check_free(self.folder, self.config.ckpt_path)
         if self.datamodule.episodes < self.machine.ranks:
             raise UserError(
                 f"data.episodes is too few: each of {self.machine.ranks} ranks needs one"
             )
-        self.check_method()
-        _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
-        self.config_init.judge.connect(task)
+        if self.model.dense_rewards and "observation" not in self.model.form.fields:
+            name = self.model.dense_rewards[0]
+            raise UserError(
+                f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
+            )
+
+    def prepare_model(self) -> None:
         senses = self.start.senses if self.start else None
-        self.model.prepare(task, self.machine, senses, self._warm_start())
+        self.model.prepare(self.datamodule.task, self.machine, senses, self._warm_start())
 
     def fit(self) -> None:
         first_rank, start = self.trainer.is_global_zero, self.start
@@ -147,12 +158,6 @@ class FitCLI(Settings):
         for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
             if options[name] < least:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
-
-
-def default_folder(config: Any) -> Path:
-    names = [Path(str(path)).stem for path in config.config or []]
-    default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
-    return Path(config.run_dir or default).expanduser()
 
 
 def _listed(option: Any) -> list[Any]:

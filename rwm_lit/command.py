@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import NoReturn
@@ -65,13 +65,18 @@ class ArgumentParser(argparse.ArgumentParser):
         super().__init__(f"python -m rwm_lit.{name}", description=description, allow_abbrev=False)
 
     def parse_with_settings(
-        self, arguments: Sequence[str] | None
+        self, arguments: Sequence[str] | None, replaced: Mapping[str, str] | None = None
     ) -> tuple[argparse.Namespace, list[str]]:
-        """The command's own options, and the config files and settings in their order."""
+        """The command's own options, and the config files and settings in their order.
+
+        `replaced` holds options that would be ignored here, and what to give in their place.
+        """
         self.epilog = "--config FILE and settings such as --data.env.name are read as by fit."
         given, own, settings = iter(sys.argv[1:] if arguments is None else arguments), [], []
         for word in given:
             name, equals, _ = word.partition("=")
+            if replaced and name in replaced:
+                raise UserError(f"{name} does not apply here; use {replaced[name]}")
             if not name.startswith("--") or name in self._option_string_actions:
                 own.append(word)
             else:

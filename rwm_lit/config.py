@@ -2,36 +2,25 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator, Field
+from typing import Any, Literal
 
 from rwm_lit.errors import UserError
+from rwm_lit.limits import (
+    BoardSize,
+    Count,
+    Episodes,
+    Finite,
+    Natural,
+    NonNegative,
+    Pixels,
+    Positive,
+    ReplyTokens,
+    Share,
+    TilePixels,
+    Turns,
+)
 
-MAX_BOARD_SIZE = 64
-MAX_EPISODES = 65_536
-
-
-def _not_a_switch(value: object) -> object:
-    if isinstance(value, bool):  # YAML's `yes` and `off` would pass as 1 and 0
-        raise ValueError("Input should be a number")
-    return value
-
-
-NUMBER = BeforeValidator(_not_a_switch)
-Count = Annotated[int, NUMBER, Field(ge=1, le=1_000_000)]
-Episodes = Annotated[int, NUMBER, Field(ge=1, le=MAX_EPISODES)]
-Natural = Annotated[int, NUMBER, Field(ge=0, lt=2**32)]
-Finite = Annotated[float, NUMBER, Field(allow_inf_nan=False)]
-Positive = Annotated[float, NUMBER, Field(gt=0, allow_inf_nan=False)]
-NonNegative = Annotated[float, NUMBER, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, NUMBER, Field(ge=0, le=1)]
-BoardSize = Annotated[int, NUMBER, Field(ge=2, le=MAX_BOARD_SIZE)]
-Turns = Annotated[int, NUMBER, Field(ge=1, le=1024)]
-Pixels = Annotated[int, NUMBER, Field(ge=4, le=2048)]
-TilePixels = Annotated[int, NUMBER, Field(ge=4, le=128)]
-ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
-
+URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[^\s@?#]*)?"
 GRID_SETTINGS = "min_moves", "max_moves", "tile_pixels", "levels", "val_levels", "test_levels"
 BUILT_IN_SETTINGS = {
     "frozenlake": (*GRID_SETTINGS, "hole_probability", "slippery"),
@@ -247,8 +236,10 @@ class EndpointConfig:
         # Settings are stored with every run, so neither message repeats the value.
         if not re.fullmatch("[A-Z_][A-Z0-9_]*", self.key_variable):
             raise UserError("key_variable must be the NAME of an environment variable, not a key")
-        if self.base_url and not re.fullmatch(r"https?://[^\s@?#]+", self.base_url):
-            raise UserError("base_url must be http(s)://host/path, without a key or a password")
+        if self.base_url and not re.fullmatch(URL, self.base_url):
+            raise UserError(
+                "base_url must be http(s)://host:port/path, without a key or a password"
+            )
 
 
 @dataclass(frozen=True)

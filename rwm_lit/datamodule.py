@@ -10,9 +10,10 @@ from typing import Any, cast
 from lightning import LightningDataModule
 
 from rwm_lit import ranks
-from rwm_lit.config import EnvConfig, Episodes, Natural
+from rwm_lit.config import EnvConfig
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Episode, Rollout
+from rwm_lit.limits import Episodes, Natural
 from rwm_lit.module import Agent
 from rwm_lit.rollout.game import Game
 from rwm_lit.seeding import Stream, generator

@@ -19,7 +19,7 @@ def doctor(arguments: Sequence[str] | None = None) -> bool:
     except ImportError as error:
         print(f"FAIL  versions     {error}; in the project's folder, run: pip install .")
         return False
-    checkup = Checkup(options or ["--config=conf/quickstart.yaml"])
+    checkup = Checkup(options or ["--config=conf/quickstart.yaml", "--ckpt_path=last"])
     passed = [_passes(check) for check in (versions, gpu, checkup.config)]
     if passed[-1]:
         passed += map(_passes, (checkup.environment, checkup.judge, checkup.memory))

@@ -10,9 +10,22 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from rwm_lit.command import ArgumentParser, command, log, quiet_libraries, within
-from rwm_lit.config import MAX_EPISODES, EndpointConfig
+from rwm_lit.config import EndpointConfig
 from rwm_lit.errors import UserError
 from rwm_lit.evaluation.result import FOLDER, Result
+from rwm_lit.limits import MAX_EPISODES
+
+REPLACED_OPTIONS = {
+    "--ckpt_path": "the checkpoint as the policy",
+    "--run_dir": "the run's folder as the policy",
+    "--data.episodes": "--episodes",
+    "--data.val_episodes": "--levels",
+    **{
+        option: f"--model.sampling.val_{name}"
+        for name in ("temperature", "max_reply_tokens")
+        for option in (f"--{name}", f"--model.sampling.{name}")
+    },
+}
 
 
 def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
@@ -33,7 +46,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
     add("--base_url", help="the endpoint's; by default OpenAI's")
     add("--key_variable", default=EndpointConfig.key_variable, help="holds the endpoint's key")
     add("--concurrency", type=within(int, 1, 1024), default=16, help="calls to the endpoint (16)")
-    return parser.parse_with_settings(arguments)
+    return parser.parse_with_settings(arguments, REPLACED_OPTIONS)
 
 
 def evaluate(arguments: Sequence[str] | None = None) -> Result:

@@ -16,7 +16,7 @@ def export(arguments: Sequence[str] | None = None) -> None:
     parser = ArgumentParser("export", __doc__)
     parser.add_argument("run", help="a run folder or a checkpoint")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="new or empty")
-    args, options = parser.parse_with_settings(arguments)
+    args, options = parser.parse_with_settings(arguments, {"--ckpt_path": "it in place of the run"})
     out = args.out.expanduser().resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} is already in use: choose another --out")

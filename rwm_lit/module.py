@@ -15,8 +15,6 @@ from rwm_lit.config import (
     AdvantageConfig,
     BackboneConfig,
     EngineConfig,
-    Natural,
-    Positive,
     PPOConfig,
     RewardConfig,
     SamplingConfig,
@@ -28,6 +26,7 @@ from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.experience import Estimates, per_token, sampled_log_probs, targets_of
 from rwm_lit.learner import Learner
+from rwm_lit.limits import Natural, Positive
 from rwm_lit.models.chat import Chat
 from rwm_lit.models.loading import open_family
 from rwm_lit.models.memory import Workload

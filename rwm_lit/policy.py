@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from rwm_lit.checkpoint import LAST, MODEL_SETTINGS, Header, read_checkpoint
+from rwm_lit.checkpoint import LAST, POLICY_SETTINGS, Header, read_checkpoint
 from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Machine
@@ -49,7 +49,7 @@ class LocalPolicy:
                 f"{checkpoint.path} names code to load for {stored['data.env.name']}; "
                 "if you trust it, give its settings yourself with --config"
             )
-        for key in MODEL_SETTINGS:
+        for key in POLICY_SETTINGS:
             if settings.flat[key] != stored[key]:
                 raise UserError(
                     f"{key} is {settings.flat[key]!r}, but {checkpoint.path} has {stored[key]!r}"

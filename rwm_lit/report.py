@@ -24,12 +24,15 @@ def report(arguments: Sequence[str] | None = None) -> None:
         metavar="DIR",
         help="also write table.md, .csv, .tex and curves.png here",
     )
+    parser.add_argument(
+        "--split", choices=["test", "val"], help="in folders; test, if they have it"
+    )
     args = parser.parse_args(arguments)
     from rwm_lit.reporting import formats
     from rwm_lit.reporting.comparison import Comparison
     from rwm_lit.reporting.sources import read_results
 
-    comparison = Comparison(read_results(args.runs))
+    comparison = Comparison(read_results(args.runs, args.split))
     differences = comparison.differences(args.baseline or comparison.methods[0])
     tables = [comparison.success(), *([differences] if differences.rows else [])]
     print(formats.as_markdown(tables))

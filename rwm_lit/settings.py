@@ -8,9 +8,9 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from rwm_lit.arguments import Parser
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.scr import SelfConsistency
-from rwm_lit.config import Count, Natural, WarmStartConfig
+from rwm_lit.config import WarmStartConfig
 from rwm_lit.datamodule import Rollouts
-from rwm_lit.errors import UserError
+from rwm_lit.limits import Count, Natural
 from rwm_lit.module import Agent
 
 TRAINER_DEFAULTS = {
@@ -55,13 +55,6 @@ class Settings(LightningCLI):
             if (isinstance(value, str | int | float | None) or name.startswith("data.env."))
             and name not in ("run_dir", "ckpt_path", "config")
         }
-
-    def check_method(self) -> None:
-        if self.model.dense_rewards and "observation" not in self.model.form.fields:
-            name = self.model.dense_rewards[0]
-            raise UserError(
-                f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
-            )
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
         parser.inherit(self._inherited)

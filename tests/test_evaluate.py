@@ -73,8 +73,9 @@ def test_a_run_trained_on_standard_is_tested_on_hard(run, smoke_run):
 def test_an_evaluation_repeats_exactly_and_never_overwrites_another(smoke_run, tmp_path):
     folder = shutil.copytree(smoke_run.folder, tmp_path / "run")
     first, again, _ = (evaluate([str(folder), SHORT, f"--episodes={n}"]) for n in (3, 3, 4))
-    assert first == again
+    assert first == again == evaluate([f"{folder}/", "--episodes=3", SHORT])
     assert len(list(folder.glob("evaluations/*.json"))) == 2
+    assert evaluate([str(folder), SHORT, "--episodes=1", "--seed_everything=5"]).seed == 0
 
 
 @pytest.mark.parametrize("model", ["tiny", "qwen"])
@@ -128,6 +129,10 @@ def test_a_model_behind_an_endpoint_sees_the_conversation_and_its_images(run):
         (["random", "--filter=0.1"], "needs a local model"),
         (["random", "--model.actor_lrr=1"], "unknown setting"),
         (["random", "--out=result.txt"], "must name a .json file"),
+        (["random", "--temperature", "0.5"], "use --model.sampling.val_temperature"),
+        (["{run}", "--ckpt_path=best.ckpt"], "use the checkpoint as the policy"),
+        (["{run}", "--config=conf/method/react.yaml"], "model.trace is 'react'"),
+        (["endpoint:x", "--base_url=http://localhost:PORT/v1"], "base_url must be"),
         (["missing.ckpt"], "no checkpoint file"),
         (["./missing"], "no model folder"),
         (["{run}", "--config=conf/model/qwen_lora.yaml"], "model.backbone.name is 'Qwen"),

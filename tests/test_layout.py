@@ -3,7 +3,7 @@ import ast
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "seeding", "stopwatch", "ranks", "offload", "files"},
+    {"errors", "seeding", "stopwatch", "ranks", "offload", "files", "limits"},
     {"config", "command"},
     {"episode"},
     {"algo", "records", "endpoint"},

@@ -40,6 +40,7 @@ def saved(tmp_path_factory):
         f"# two rooms\n{RAGGED} ; the easy one\n## the second ##\n{SQUARE}",
         f"{RAGGED.replace(' ', '-')}--\n\n{SQUARE.replace(' ', '_')}",
         f"{RAGGED}\n   \n{SQUARE}".replace("\n", "  \n    ").replace("  ####", "      ####", 1),
+        f"# --------\n{RAGGED}\n********\n*** 2 ***\n{SQUARE}\n\n############\n",
         f"; café\n{RAGGED}\n\n{SQUARE}".encode("latin-1"),
     ],
 )
@@ -52,6 +53,7 @@ def test_every_way_to_write_two_rooms_gives_the_same_rooms(saved, content):
     [
         "SFF\nHFG\n\nGH\nFF\nFS\n",
         "\ufeff# mine\r\nMap 1\r\n  sff\r\n  hfg\r\nMap 2\r\nG H\r\nF F ; note\r\nF S",
+        """desc=['SFF', 'HFG']\n["GH", "FF", "FS"]""",
         'maps = {\n "small": [\n  "SFF",\n  "HFG",\n ],\n "tall": [\n  "GH",\n  "FF",\n  "FS"]\n}',
     ],
 )
@@ -68,7 +70,8 @@ def test_every_way_to_write_two_lakes_gives_the_same_lakes(saved, content):
         (SQUARE.replace("+", "."), "line 7: the level has 0 players"),
         (SQUARE.replace("$", " "), "line 7: the level has 1 boxes for 2 targets"),
         ("####\n#@*#\n####", "line 7: every box"),
-        ("#" * 65, "line 7: a level needs 1 to 64"),
+        ("5#|#@$.#|5#", "line 7: row 1 of the level has '5'"),
+        ("@" + "#" * 64, "line 7: a level needs 1 to 64"),
     ],
 )
 def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
@@ -81,6 +84,7 @@ def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
     [
         ("SFF\nFXG\nFFF", "line 2: row 2 of the level has 'X'"),
         ("SFF\nFFG\nFF", "line 3: the lake's rows differ"),
+        ("SFG\nFFF  (the hard one)", "line 2: row 2 of the level has"),
         ("SFG\nSFG", "line 1: a lake needs exactly one S"),
         ("", "holds no level"),
         ("SFG".encode("utf-16"), "plain text in UTF-8"),
@@ -122,6 +126,15 @@ def test_any_file_gives_levels_or_names_itself_in_an_error(saved, content):
         except UserError as error:
             outcome = "уровни.txt" in str(error)
         assert outcome
+
+
+def test_a_level_beyond_the_solver_has_no_ceiling(saved):
+    rows = ["#" * 10, "#@       #", "# $ $ $ $#", *["#        #"] * 4, "#....    #", "#" * 10]
+    task = make_task(EnvConfig(max_turns=100, levels=str(saved("\n".join(rows)))))
+    assert task.yardstick_scores(task.distinct_levels("val", 1)) == {}
+    (env := task.make_env("val")).reset(seed=0)
+    with pytest.raises(UserError, match="solver's 20,000 states"):
+        task.solver_actions(env)
 
 
 def test_training_and_evaluating_on_own_levels(tmp_path):

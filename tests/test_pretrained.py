@@ -4,6 +4,9 @@ import pytest
 import torch
 from helpers import curve, fit, load, make_agent, ragged_rollout, stock_log_probs, stock_model
 from torch.testing import assert_close
+from transformers import AutoProcessor
+
+from rwm_lit.export import export
 
 pytestmark = pytest.mark.download
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -40,3 +43,5 @@ def test_a_short_lora_run_learns_the_format_and_updates_its_adapters(tmp_path):
     weights = load(tmp_path / "last.ckpt")["state_dict"]
     name = next(name for name in weights if name.startswith("actor") and "lora_B" in name)
     assert not torch.equal(weights[name], weights[name.replace("actor", "reference")])
+    export([str(tmp_path), f"--out={tmp_path / 'exported'}"])  # which checks its own logits
+    assert AutoProcessor.from_pretrained(tmp_path / "exported").image_seq_len == 4

@@ -103,13 +103,22 @@ def test_what_cannot_be_compared_is_refused(save, other, cause):
         report(files)
 
 
+def test_a_folder_gives_its_test_results_unless_asked_and_equal_seeds_give_no_interval(
+    save, tmp_path
+):
+    save("A", 0, [0] * 4, split="val")
+    save("A", 0, [1] * 4), save("A", 1, [1] * 4)
+    assert table_of(tmp_path, tmp_path)["S", "A", "lake"] == [1, None, None, 2]
+    assert table_of(tmp_path, tmp_path, "--split=val")["S", "A", "lake"][0] == 0
+
+
 def test_bad_input(save, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "other.txt").write_text("{}")
     for args, cause in [
         ([tmp_path / "empty"], "first run: python -m rwm_lit.evaluate"),
         ([tmp_path / "other.txt"], "not a result"),
-        ([tmp_path / "missing"], "cannot read"),
+        ([tmp_path / "missing"], "no run or result"),
         ([save("A", 0, [1] * 4), "--baseline=Z"], "the rows are"),
     ]:
         with pytest.raises(UserError, match=cause):

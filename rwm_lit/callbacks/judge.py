@@ -8,11 +8,12 @@ from typing import Literal
 from rwm_lit import ranks
 from rwm_lit.callbacks.base import RolloutCallback
 from rwm_lit.callbacks.stopping import stopping_of
-from rwm_lit.config import BUILT_IN_SETTINGS, EndpointConfig, NonNegative
+from rwm_lit.config import BUILT_IN_SETTINGS, EndpointConfig
 from rwm_lit.endpoint import Endpoint
 from rwm_lit.envs.task import Kind, Task
 from rwm_lit.episode import Rollout, Truth, Turn
 from rwm_lit.errors import UserError
+from rwm_lit.limits import NonNegative
 from rwm_lit.module import Agent
 from rwm_lit.rewards.judge import Claims, Verdict, claims_in, summarize, verdict_on
 from rwm_lit.rewards.llm_reader import LLMReader

@@ -11,9 +11,10 @@ from torch import Tensor
 from rwm_lit import ranks
 from rwm_lit.algo import scr
 from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
-from rwm_lit.config import NonNegative, ScorerConfig, ScrVariant
+from rwm_lit.config import ScorerConfig, ScrVariant
 from rwm_lit.episode import Attribution, Rollout, Turn, Unscored
 from rwm_lit.errors import UserError
+from rwm_lit.limits import NonNegative
 from rwm_lit.models.networks import Actor
 from rwm_lit.module import Agent
 from rwm_lit.rewards.questions import Transition

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 Cell = tuple[int, int]  # row, column
 
@@ -47,16 +47,18 @@ def neighbour(cell: Cell, action: int, distance: int = 1) -> Cell:
     return cell[0] + down * distance, cell[1] + right * distance
 
 
+class Search(NamedTuple):
+    solution: tuple[int, ...] | None  # a shortest one
+    certain: bool  # false if the node budget ran out first
+
+
 @lru_cache(maxsize=4096)
-def solve(
-    board: Board, max_moves: int | None = None, nodes: int = NODE_BUDGET
-) -> tuple[int, ...] | None:
-    """A shortest solution, or None if there is none within `max_moves` and the node budget."""
+def search(board: Board, max_moves: int | None = None, nodes: int = NODE_BUDGET) -> Search:
     paths: dict[Board, tuple[int, ...]] = {board: ()}
     queue = [board]
     for current in queue:
         if current.solved:
-            return paths[current]
+            return Search(paths[current], certain=True)
         if current.lost or len(paths[current]) == max_moves or len(paths) > nodes:
             continue
         for action in ACTIONS:
@@ -64,16 +66,21 @@ def solve(
             if following not in paths:
                 paths[following] = (*paths[current], action)
                 queue.append(following)
-    return None
+    return Search(None, certain=len(paths) <= nodes)
+
+
+def solve(board: Board, max_moves: int | None = None) -> tuple[int, ...] | None:
+    return search(board, max_moves).solution
+
+
+def solvable(board: Board, turns: int) -> float | None:
+    """1 or 0, or None past the node budget."""
+    solution, certain = search(board, turns)
+    return float(solution is not None) if certain else None
 
 
 def random_policy(board: Board) -> Sequence[int]:
     return ACTIONS
-
-
-def solver_policy(board: Board) -> Sequence[int]:
-    solution = solve(board)
-    return solution[:1] if solution else ACTIONS
 
 
 def success_chance(board: Board, policy: Policy, turns: int) -> float | None:

@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar, get_args
 import gymnasium
 import numpy as np
 
-from rwm_lit.config import MAX_BOARD_SIZE
 from rwm_lit.envs.board import ACTION_NAMES, Board
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
+from rwm_lit.limits import MAX_BOARD_SIZE
 
 BoardT = TypeVar("BoardT", bound=Board)
 

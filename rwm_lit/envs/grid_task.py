@@ -1,7 +1,8 @@
 """What the grid worlds' tasks share: levels, true descriptions, and exact floors."""
 
+import logging
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
@@ -12,17 +13,18 @@ from rwm_lit.envs.board import (
     NODE_BUDGET,
     Board,
     Cell,
-    Policy,
     neighbour,
     random_policy,
-    solve,
-    solver_policy,
+    search,
+    solvable,
     success_chance,
 )
 from rwm_lit.envs.grid import GridEnv
 from rwm_lit.envs.task import Split, Task
 from rwm_lit.episode import Place, Truth
 from rwm_lit.errors import UserError
+
+log = logging.getLogger(__name__)
 
 MAX_REPEATS = 1000  # draws in a row that bring no new level
 NODES_A_TURN = 500  # on your own levels, where a full search at every turn would take seconds
@@ -41,9 +43,10 @@ class GridTask(Task):
         self.own_boards = [board for boards in read.values() for board in boards]
         sides = [side for board in self.own_boards for side in board.shape]
         self.cells = max([*sides, config.size or 0] if config.levels else [*sides, self.size])
-        self.yardsticks: dict[str, Policy] = {
-            "solver_ceiling": solver_policy,
-            "random_floor": random_policy,
+        # Each gives a level's chance of success in so many turns, or None if that is too costly.
+        self.yardsticks: dict[str, Callable[[Board, int], float | None]] = {
+            "solver_ceiling": solvable,
+            "random_floor": lambda board, turns: success_chance(board, random_policy, turns),
         }
 
     @property
@@ -81,7 +84,10 @@ class GridTask(Task):
     def _blocks(self, board: Any, cell: Cell) -> bool: ...
 
     def solver_actions(self, env: GridEnv[Any]) -> Sequence[int]:
-        return solver_policy(env.board)
+        solution, certain = search(env.board, self.max_turns)
+        if not certain:
+            raise UserError(f"a level needs more than the solver's {NODE_BUDGET:,} states")
+        return solution[:1] if solution else range(len(ACTION_NAMES))
 
     def truth(self, env: GridEnv[Any]) -> Truth:
         board, objects = env.board, self._objects(env.board)
@@ -97,7 +103,8 @@ class GridTask(Task):
         ]
         # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
         depth = self.config.longest_solution + self.max_turns
-        solution = solve(board, depth, NODES_A_TURN if env.split in self._own else NODE_BUDGET)
+        nodes = NODES_A_TURN if env.split in self._own else NODE_BUDGET
+        solution = search(board, depth, nodes).solution
         return Truth(
             state=board,
             places=places,
@@ -109,7 +116,15 @@ class GridTask(Task):
         """From a file: its first levels, or all if it has fewer."""
         env, repeats = self.make_env(split), 0
         if split in self._own:
-            return list(dict.fromkeys(board.text for board in self._own[split]))[:count]
+            levels = list(dict.fromkeys(board.text for board in self._own[split]))
+            if len(levels) > count:
+                log.warning(
+                    "playing the first %d of %d levels in %s",
+                    count,
+                    len(levels),
+                    self._files[split],
+                )
+            return levels[:count]
         boards: dict[Board, None] = {}
         env.reset(seed=0)
         while len(boards) < count:
@@ -126,10 +141,10 @@ class GridTask(Task):
     def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
         """Exact. One that is too costly to work out is left out."""
         scores, boards = {}, list(map(self._make_env("val").parse, levels))
-        for name, policy in self.yardsticks.items():
+        for name, chance_on in self.yardsticks.items():
             chances = []
             for board in boards:
-                if (chance := success_chance(board, policy, self.max_turns)) is None:
+                if (chance := chance_on(board, self.max_turns)) is None:
                     break
                 chances.append(chance)
             else:

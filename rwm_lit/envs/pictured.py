@@ -31,8 +31,8 @@ class Pictured(gymnasium.Wrapper[Any, Any, Any, Any]):
             os.environ.setdefault(name, value)
         try:
             env = gymnasium.make(config.name, render_mode="rgb_array", **config.arguments or {})
-        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-            raise UserError(f"cannot make the environment {config.name}: {error}") from error
+        except Exception as error:  # whatever its own code makes of the arguments
+            raise UserError(f"cannot make the environment {config.name}: {error!r}") from error
         super().__init__(env)
         actions = env.action_space
         if not isinstance(actions, gymnasium.spaces.Discrete):

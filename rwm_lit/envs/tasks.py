@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig
-from rwm_lit.envs.board import Cell
+from rwm_lit.envs.board import Cell, success_chance
 from rwm_lit.envs.frozenlake import FrozenLakeEnv, Lake, blind_policy
 from rwm_lit.envs.grid_task import GridTask
 from rwm_lit.envs.gym_task import GymTask
@@ -24,7 +24,9 @@ class FrozenLake(GridTask):
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=4)
-        self.yardsticks["blind_floor"] = blind_policy
+        self.yardsticks["blind_floor"] = lambda lake, turns: success_chance(
+            lake, blind_policy, turns
+        )
         if config.slippery:  # where a shortest solution is not the best that can be done
             del self.yardsticks["solver_ceiling"]
         self.instruction = (

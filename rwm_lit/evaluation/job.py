@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from rwm_lit.config import EndpointConfig
+from rwm_lit.config import EndpointConfig, EngineConfig
 from rwm_lit.endpoint import Endpoint
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Episode
@@ -36,10 +36,9 @@ INCIDENTAL = (
     "data.seed",
     "data.val_episodes",
     "model.seed",
-    "model.engine.",
+    *(f"model.engine.{k}" for k in asdict(EngineConfig()) if k != "optimizer_bits"),
     "model.sampling.val_",
-    "judge.endpoint.",
-    "warm_start.shared",
+    *(f"judge.endpoint.{k}" for k in asdict(EndpointConfig()) if k != "model"),
 )
 
 
@@ -94,8 +93,9 @@ class Evaluation:
     @property
     def file_name(self) -> str:
         """Evaluations that could differ never share one."""
-        iteration = self.checkpoint.iteration if self.checkpoint else None
-        everything = self._request, self.protocol, self._settings.flat, iteration
+        policy = self.checkpoint.iteration if self.checkpoint else self._request.policy
+        request = replace(self._request, policy=str(policy), arguments=())  # however it was typed
+        everything = request, self.protocol, self._settings.flat
         task = re.sub(r"[^\w.]+", "_", self.protocol.env["name"])
         return f"{task}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
 
@@ -111,7 +111,7 @@ class Evaluation:
             del metrics["reply_tokens"]  # only a local model's are counted
         result = Result(
             name=self.name,
-            seed=self._agent.seed,
+            seed=self._trained_with["seed_everything"],
             iteration=self.checkpoint.iteration if self.checkpoint else None,
             episodes=len(episodes),
             success=metrics.pop("success"),
@@ -165,6 +165,7 @@ class Evaluation:
 
     def _defining_settings(self) -> dict[str, Any]:
         settings = {k: v for k, v in self._trained_with.items() if not k.startswith(INCIDENTAL)}
+        settings["warm_start.shared"] = bool(settings["warm_start.shared"])  # a file for each seed
         if self._request.filter_threshold is not None:
             settings |= {k: asdict(self._request)[k] for k in ("filter_threshold", "max_resamples")}
         return settings

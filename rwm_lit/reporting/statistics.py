@@ -62,10 +62,9 @@ def _by_seed(cells: Sequence[Cell]) -> dict[int, float]:
 
 
 def _estimate(mean: float, variances: list[_Variance], seeds: int) -> Estimate:
-    if not variances:
+    total = sum(variance.size for variance in variances)
+    if total < 1e-20:  # a few equal scores do not show that there is no spread
         return Estimate(float(mean), None, None, seeds)
-    half = 0.0
-    if total := sum(variance.size for variance in variances):
-        freedom = total**2 / sum(v.size**2 / v.freedom for v in variances)  # Satterthwaite's
-        half = float(stdtrit(freedom, 0.975) * np.sqrt(total))
+    freedom = total**2 / sum(v.size**2 / v.freedom for v in variances)  # Satterthwaite's
+    half = float(stdtrit(freedom, 0.975) * np.sqrt(total))
     return Estimate(float(mean), float(mean - half), float(mean + half), seeds)
