@@ -51,9 +51,8 @@ def main() -> None:
             sizes = f"--data.episodes={episodes}", f"--trainer.max_epochs={last + 2}"
             timed(f"2 x {episodes} episodes", "fit", config, *branch, *sizes)
             events = EventAccumulator(str(out / str(episodes))).Reload()
-            print(
-                f"{'':9}{'the second iteration':24}{events.Scalars('time/iteration')[-1].value:6.2f} s"
-            )
+            seconds = events.Scalars("time/iteration")[-1].value
+            print(f"{'':9}{'the second iteration':24}{seconds:6.2f} s")
 
 
 if __name__ == "__main__":
