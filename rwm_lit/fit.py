@@ -27,6 +27,7 @@ def main() -> None:
     from lightning.pytorch.utilities.exceptions import SIGTERMException
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from rwm_lit import ranks
     from rwm_lit.callbacks.stopping import Stopped
     from rwm_lit.cli import FitCLI
 
@@ -36,9 +37,11 @@ def main() -> None:
             FitCLI().fit()
     except Stopped:
         log.info("stopped; continue with --ckpt_path last")
+        ranks.leave()
         raise
     except SIGTERMException:  # in the moment when Lightning had its handler in; it would exit 0
         sys.exit(128 + signal.SIGTERM)
+    ranks.leave()
 
 
 if __name__ == "__main__":

@@ -52,3 +52,9 @@ def add_up(tensor: Tensor) -> Tensor:
 def copy_from_first(tensor: Tensor) -> None:
     if count() > 1:
         dist.broadcast(tensor, src=0)
+
+
+def leave() -> None:
+    """Before exiting, or the backend's threads may outlive Python and abort the process."""
+    if dist.is_initialized():
+        dist.destroy_process_group()

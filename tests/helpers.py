@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.testing import assert_close
@@ -87,6 +88,14 @@ def free_port():
 def listens(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def from_the_hub(name):
+    try:
+        hf_hub_download(name, "config.json")
+    except OSError as error:
+        pytest.skip(f"the hub does not give {name}: {error}")
+    return name
 
 
 def snapshot(folder):

@@ -9,3 +9,4 @@ from helpers import fit
 for arguments in json.loads(sys.argv[1]):
     fit(*arguments)
     torch.distributed.barrier()
+torch.distributed.destroy_process_group()

@@ -2,7 +2,16 @@
 
 import pytest
 import torch
-from helpers import curve, fit, load, make_agent, ragged_rollout, stock_log_probs, stock_model
+from helpers import (
+    curve,
+    fit,
+    from_the_hub,
+    load,
+    make_agent,
+    ragged_rollout,
+    stock_log_probs,
+    stock_model,
+)
 from torch.testing import assert_close
 from transformers import AutoProcessor
 
@@ -16,7 +25,10 @@ SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 @torch.no_grad()
 def test_the_sampler_equals_the_stock_model(name):
     backbone = {"lora_rank": 2, "train_vision": False, "image_size": 128}
-    agent, model = make_agent(name, backbone=backbone, max_reply_tokens=5), stock_model(name)
+    agent, model = (
+        make_agent(from_the_hub(name), backbone=backbone, max_reply_tokens=5),
+        stock_model(name),
+    )
     rollout = ragged_rollout(agent, range(3))
     for episode in rollout.episodes:
         sampled = torch.tensor([x for turn in episode.turns for x in turn.reply.log_probs])

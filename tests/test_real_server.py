@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import free_port, listens
+from helpers import free_port, from_the_hub, listens
 
 from rwm_lit.config import EndpointConfig, EnvConfig
 from rwm_lit.endpoint import Endpoint
@@ -37,7 +37,9 @@ def no_key(monkeypatch):
 
 
 def test_a_small_language_model_reads_claims(url):
-    config = EndpointConfig("HuggingFaceTB/SmolLM2-135M-Instruct", url, concurrency=1, timeout=600)
+    config = EndpointConfig(
+        from_the_hub("HuggingFaceTB/SmolLM2-135M-Instruct"), url, concurrency=1, timeout=600
+    )
     reader = LLMReader(Endpoint(config), make_task(EnvConfig("frozenlake")).kinds)
     texts = ["The goal is up and to my right.", "The goal is below me."]
     claims = reader.read(texts)

@@ -41,8 +41,7 @@ class Checkpoints(Checkpoint):
         if failure:
             raise failure
         if signal and not is_due(trainer, None):
-            # The first rank's launcher would take any other status for a crash, and kill it.
-            raise Stopped(signal) if trainer.is_global_zero else SystemExit(0)
+            raise Stopped(signal, trainer.is_global_zero)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

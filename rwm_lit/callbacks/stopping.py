@@ -19,8 +19,9 @@ SIGNALS = [getattr(signal, n) for n in ("SIGTERM", "SIGINT", "SIGUSR1") if hasat
 class Stopped(SystemExit):
     """The run has saved and can be resumed. The status is a shell's for that signal."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__(128 + number)
+    def __init__(self, number: int, first_rank: bool = True) -> None:
+        # The first rank's launcher would take another rank's status for a crash, and kill it.
+        super().__init__(128 + number if first_rank else 0)
 
 
 class Stopping(Callback):
