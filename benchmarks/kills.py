@@ -8,6 +8,7 @@ start, rollouts, updates, validations and saves, and not in Python's imports.
 
 import argparse
 import json
+import logging
 import os
 import random
 import subprocess
@@ -59,6 +60,7 @@ def curve(folder: Path) -> list[tuple[int, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=20)
+    logging.disable(logging.WARNING)  # TensorBoard remarks on each restart
     kills, rng, saved = parser.parse_args().kills, random.Random(0), []
     with tempfile.TemporaryDirectory() as temporary:
         whole, killed = Path(temporary, "whole"), Path(temporary, "killed")
