@@ -11,6 +11,8 @@ import torch
 from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, free_port, load, needs_gpu
 from torch.testing import assert_close
 
+from rwm_lit.export import export
+
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 # Seven episodes in mini-batches of three, a row a pass: ranks differ in episodes and passes, and
 # one has nothing in the last mini-batch.
@@ -89,6 +91,11 @@ def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):
     assert {w.dtype for name, w in weights.items() if "reference" not in name} == {torch.float32}
     assert list(gaps := curve(runs / "bf16", "policy/sampler_gap")) == [1, 2]
     assert max(gaps.values()) < 0.05
+
+
+def test_a_checkpoint_from_two_ranks_exports(runs, tmp_path):
+    export([str(runs / "bf16"), f"--out={tmp_path / 'out'}"])  # which checks its own logits
+    assert (tmp_path / "out/model.safetensors").is_file()
 
 
 def command(folder, *args):

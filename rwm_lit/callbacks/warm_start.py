@@ -57,6 +57,8 @@ class WarmStart(Callback):
         """By now a checkpoint holds the result."""
         Path(trainer.default_root_dir, UNFINISHED).unlink(missing_ok=True)
 
+    on_train_end = on_train_epoch_start  # for a run of no iterations
+
     def _train_or_read(
         self, trainer: Trainer, weights: Mapping[str, nn.Parameter], path: Path
     ) -> None:
