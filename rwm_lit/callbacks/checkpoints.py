@@ -32,9 +32,8 @@ class Checkpoints(Checkpoint):
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        signal = max(
-            ranks.gather(self._stopping.signal)
-        )  # a later one waits for the next iteration
+        # Read once: a signal that comes after this waits for the next iteration.
+        signal = max(ranks.gather(self._stopping.signal))
         failure = self._stopping.failure
         if signal or failure or is_due(trainer, self._every) or self._is_best(trainer):
             self._save(trainer)
