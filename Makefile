@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+DRIVER := .venv/lavapipe/share/vulkan/icd.d
+SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 sweethome3d-furniture
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: install quickstart test test-pretrained test-browser lint benchmark-gpu
+.PHONY: install quickstart test test-pretrained test-browser simulators test-simulators lint benchmark-gpu
 
 install: $(READY)
 
@@ -16,13 +20,28 @@ quickstart: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/quickstart.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest -m 'not download and not browser'
+	$(BIN)/python -m pytest -m 'not download and not browser and not simulator'
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download
 
 test-browser: $(READY)
 	$(BIN)/python -m pytest -m browser
+
+test-simulators: simulators
+	$(BIN)/python -m pytest -m simulator
+
+# Rooms, ManiSkill and AI2-THOR. It needs Debian or Ubuntu on x86-64, and micromamba or conda.
+simulators: $(READY) $(DRIVER)
+	dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) apt-get install -qq --yes --no-install-recommends $(SYSTEM_PACKAGES) >/dev/null; }
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[rooms,maniskill,thor]'
+
+# A Vulkan driver for the CPU. SAPIEN refuses the older one in Debian 12.
+$(DRIVER): | $(READY)
+	$(or $(CONDA),$(error install micromamba or conda first: https://mamba.readthedocs.io)) \
+		create --yes --quiet --prefix $(abspath .venv/lavapipe) \
+		--override-channels --channel conda-forge mesa-lavapipe
 
 benchmark-gpu: $(READY)
 	PYTHON=$(BIN)/python benchmarks/on_gpu.sh

@@ -34,7 +34,7 @@ from rwm_lit.cli import FitCLI
 from rwm_lit.command import command
 from rwm_lit.episode import Attribution, Rollout
 from rwm_lit.module import Agent
-from rwm_lit.rollout.batching import Row
+from rwm_lit.rollout.batching import rows_of
 from rwm_lit.seeding import generator
 
 PRESETS = {"full": "full", "lora": "model/qwen_lora", "qlora": "model/qwen_qlora"}
@@ -70,8 +70,8 @@ class Timer(Callback):
             if isinstance(turn.attribution, Attribution)
         }
         return {
-            "tokens": sum(len(rollout.opening_ids) + len(Row.of(e).ids) for e in episodes),
-            "distinct_images": len({turn.observation.image.tobytes() for turn in rollout.turns()}),
+            "tokens": sum(len(row.opening + row.ids) for e in episodes for row in rows_of(e)),
+            "distinct_images": len({turn.picture for turn in rollout.turns()}),
             "distinct_belief_pairs": len(pairs),
         }
 
@@ -95,11 +95,12 @@ def prepare(
     presets = [f"--config=conf/{name}.yaml" for name in ("full", PRESETS[weights])]
     run = FitCLI([*presets, *(f"--{name}={x}" for name, x in settings.items()), *options])
     agent: Agent = run.model
-    agent.rules = with_baseline_lengths(agent.rules, agent.family.image_side**2)
+    rules = with_baseline_lengths(agent.rulebook["sokoban"], agent.family.image_side**2)
+    agent.rulebook["sokoban"] = rules
     agent.make_plan(agent.plan.machine, warm_start=False)
     lengths = workload.reply_lengths(size)
-    run.datamodule.game = lambda stream, index: ScriptedGame(
-        agent.rules, generator(agent.seed, stream, agent.iteration, index), lengths[index]
+    run.datamodule.game = lambda stream, index, level=None: ScriptedGame(
+        rules, generator(agent.seed, stream, agent.iteration, index), lengths[index]
     )
     callbacks = run.trainer.callbacks
     callbacks[:] = [c for c in callbacks if not isinstance(c, Validation | Checkpoints)]

@@ -7,20 +7,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rwm_lit.config import EnvConfig
+from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.level_files import read_lakes, read_rooms
 from rwm_lit.envs.task import facts_in
 from rwm_lit.envs.tasks import make_task
+from rwm_lit.episode import Sighting, Truth
 from rwm_lit.errors import UserError
+from rwm_lit.rewards.bearings import score_bearing
 from rwm_lit.rewards.claims import read_claims
+from rwm_lit.rewards.positions import score_positions
 from rwm_lit.trace.formats import FORMATS
-from rwm_lit.trace.parser import parse, parse_action, parse_scores
+from rwm_lit.trace.parser import parse, parse_scores
 
 SHORT, LONG, MOST = 20_000, 200_000, 30  # characters, and the ratio that fails
 TASK = make_task(EnvConfig("frozenlake"))
-NAMES = TASK.action_names
+NAMES = TASK.actions.names
+THREE, STACK = Moves(NAMES, 3), make_task(EnvConfig("maniskill_stack"))
+TRUTH = Truth(0, {kind.name: (0, 0, 0) for kind in STACK.kinds}, (), None)
 REPEATED = [
     *("<answer>", "<answer>Up</answer>", "<retrospection> ", "<", " ", "9", "1.", "-", "a"),
     *("goal ", "goal above left, ", "not ", "above ", "hole and ", "the player is above the "),
+    *("left ", "it ", "red cube ", "1, ", "Up, "),
     *("#", "# ", "#\n", "#####\n#@$.#\n#####\n\n", "SG\n\n", "F\n"),
 ]
 
@@ -32,8 +39,11 @@ def from_file(read: Callable[[Path], object], text: str) -> None:
 
 
 PARSERS: dict[str, Callable[[str], object]] = {
-    "trace": lambda text: parse(text, FORMATS["rwm"], NAMES, first_turn=True),
-    "action": lambda text: parse_action(text, NAMES),
+    "trace": lambda text: parse(text, FORMATS["rwm"], TASK.actions, first_turn=True),
+    "action": THREE.parse,
+    "skill": lambda text: STACK.actions.parse(f"pick({text}"),
+    "bearing": lambda text: score_bearing(f"target, {text}", Sighting("bed", 0, True)),
+    "positions": lambda text: score_positions(f"red {text}", TRUTH, STACK.kinds),
     "scores": lambda text: parse_scores(text, NAMES),
     "claims": lambda text: read_claims(text, TASK.kinds),
     "facts": facts_in,

@@ -81,7 +81,7 @@ class FillerPrompts(Prompts):
     def opening(self) -> str:
         return "word " * self.opening_words
 
-    def turn(self, index: int) -> str:
+    def turn(self, index: int, briefing: str = "") -> str:
         return "word " * self.turn_words[index > 0]
 
 
@@ -92,7 +92,7 @@ def with_baseline_lengths(rules: Rules, image_tokens: int) -> Rules:
         TURN_TOKENS + image_tokens - len(chat.turn("", reply)) for reply in (None, [chat.end_id])
     )
     opening = stock_step.OPENING_TOKENS - len(chat.opening(""))
-    filler = FillerPrompts(prompts.task, prompts.form, False, opening, (first, later))
+    filler = FillerPrompts(prompts.task, prompts.form, False, None, opening, (first, later))
     return replace(rules, prompts=filler)
 
 
@@ -106,6 +106,9 @@ class ScriptedGame(Game):
     def __init__(self, rules: Rules, rng: np.random.Generator, lengths: list[int]) -> None:
         super().__init__(rules, rng, "train")
         self._lengths = lengths
+
+    def start(self) -> None:
+        super().start()
         self._mark_frame()
 
     def uniforms(self, count: int) -> np.ndarray:
@@ -116,13 +119,13 @@ class ScriptedGame(Game):
     def answer(self, reply: Reply, picture: int) -> None:
         """The first third of the sampled words is the belief that SCR reads."""
         prompts, words = self.prompts, reply.text.split()
-        action = int(self.rng.integers(len(prompts.task.action_names)))
+        action = self.random_action()
         texts = dict.fromkeys(prompts.form.fields, " ".join(words[: len(words) // 3]))
-        text = prompts.form.render(texts | {"answer": prompts.task.action_names[action]})
+        text = prompts.form.render(texts | {"answer": self.task.actions.text(action)})
         self.act(action)
         self._mark_frame()
         self.over = len(self.episode.turns) + 1 == len(self._lengths)
-        self.record(reply, parse(text, prompts.form, prompts.task.action_names, False), picture)
+        self.record(reply, parse(text, prompts.form, self.task.actions, False), picture)
 
     def _mark_frame(self) -> None:
         self.frame[:4] = self.rng.integers(256, size=self.frame[:4].shape)

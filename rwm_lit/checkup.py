@@ -71,19 +71,25 @@ class Checkup:
         )
 
     def environment(self) -> str:
-        task, levels = self._data.task, self._data.val_levels
-        frame = task.make_env("train").reset(seed=0)[0]
-        with tempfile.NamedTemporaryFile(prefix="rwm_lit-", suffix=".png", delete=False) as file:
-            Image.fromarray(frame).save(file, "PNG")
-        return (
-            f"{task.config.name}, {task.max_turns} turns, {len(levels)} validation levels; "
-            f"a frame of {frame.shape[1]}x{frame.shape[0]} is at {file.name}"
-        )
+        found, levels = [], self._data.val_levels
+        for task in self._data.mix.tasks.values():
+            frame = (env := task.make_env("train")).reset(seed=0)[0]
+            task.put_back(env)
+            with tempfile.NamedTemporaryFile(
+                prefix="rwm_lit-", suffix=".png", delete=False
+            ) as file:
+                Image.fromarray(frame).save(file, "PNG")
+            count = sum(level.task == task.name for level in levels)
+            found.append(
+                f"{task.name}, {task.max_turns} turns, {count} validation levels; "
+                f"a frame of {frame.shape[1]}x{frame.shape[0]} is at {file.name}"
+            )
+        return "; ".join(found)
 
     def judge(self) -> str:
         judge = self._run.config_init.judge
-        judge.connect(self._data.task)
-        if not (judge.enabled and self._data.task.kinds):
+        judge.connect(self._data.mix)
+        if not judge.most(self._data.mix.first):
             return "pays nothing"
         return f"{judge.endpoint.model} answers" if judge.reader == "llm" else "built in"
 

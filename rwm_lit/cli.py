@@ -16,6 +16,7 @@ from rwm_lit.callbacks.episodes import EpisodeMetrics
 from rwm_lit.callbacks.progress import Progress
 from rwm_lit.callbacks.samples import TrainingSamples
 from rwm_lit.callbacks.saturation import SaturationWarning
+from rwm_lit.callbacks.shaping import Offset
 from rwm_lit.callbacks.stopping import Stopping, restoring_handlers
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
@@ -66,6 +67,7 @@ class FitCLI(Settings):
             *([WarmStart(warm_start, built.scr.scorer, self.flat)] if warm_start.steps else []),
             built.scr,
             built.judge,
+            *([Offset(built.scr, built.judge)] if built.model.rewards.unfarmable else []),
             ActionMetrics(),
             EpisodeMetrics(),
             TrainingSamples(),
@@ -94,7 +96,7 @@ class FitCLI(Settings):
     def after_instantiate_classes(self) -> None:
         self.check_run()
         _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
-        self.config_init.judge.connect(self.datamodule.task)
+        self.config_init.judge.connect(self.datamodule.mix)
         self.prepare_model()
 
     def check_run(self) -> None:
@@ -104,15 +106,21 @@ class FitCLI(Settings):
             raise UserError(
                 f"data.episodes is too few: each of {self.machine.ranks} ranks needs one"
             )
-        if self.model.dense_rewards and "observation" not in self.model.form.fields:
-            name = self.model.dense_rewards[0]
+        needing = [f"{name}.enabled" for name in self.model.dense_rewards]
+        needing += [f"model.grounding.{k}" for k, x in vars(self.model.grounding).items() if x]
+        if needing and "observation" not in self.model.form.fields:
             raise UserError(
-                f"{name}.enabled needs beliefs, which model.trace {self.config.model.trace} lacks"
+                f"{needing[0]} needs beliefs, which model.trace {self.config.model.trace} lacks"
             )
+        if (
+            self.config.scr.scorer.source == "generated"
+            and self.config.data.env.actions_per_turn > 1
+        ):
+            raise UserError("scr.scorer.source generated needs data.env.actions_per_turn 1")
 
     def prepare_model(self) -> None:
         senses = self.start.senses if self.start else None
-        self.model.prepare(self.datamodule.task, self.machine, senses, self._warm_start())
+        self.model.prepare(self.datamodule.mix, self.machine, senses, self._warm_start())
 
     def fit(self) -> None:
         first_rank, start = self.trainer.is_global_zero, self.start
@@ -139,7 +147,7 @@ class FitCLI(Settings):
         run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
         log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
         log.info("engine: %s", self.model.plan)
-        task = self.datamodule.task
+        task = self.datamodule.mix.first
         if self.config.judge.enabled and not task.kinds:
             log.info("this task has no true descriptions, so the judge pays nothing")
         if task.config.levels and not task.config.val_levels:

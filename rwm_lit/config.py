@@ -1,7 +1,7 @@
 """Typed, validated settings. Defaults are the paper's, or VAGEN's where the paper is silent."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rwm_lit.errors import UserError
@@ -9,6 +9,7 @@ from rwm_lit.limits import (
     BoardSize,
     Count,
     Episodes,
+    Few,
     Finite,
     Natural,
     NonNegative,
@@ -21,11 +22,16 @@ from rwm_lit.limits import (
 )
 
 URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[^\s@?#]*)?"
-GRID_SETTINGS = "min_moves", "max_moves", "tile_pixels", "levels", "val_levels", "test_levels"
-BUILT_IN_SETTINGS = {
+FILE_SETTINGS = "levels", "val_levels", "test_levels"
+GRID_SETTINGS = "actions_per_turn", "min_moves", "max_moves", "tile_pixels", *FILE_SETTINGS
+MANISKILL_TASKS = "maniskill_place", "maniskill_stack", "maniskill_drawer", "maniskill_align"
+BUILT_IN_SETTINGS: dict[str, tuple[str, ...]] = {
     "frozenlake": (*GRID_SETTINGS, "hole_probability", "slippery"),
     "sokoban": (*GRID_SETTINGS, "boxes"),
     "sokoban_hard": (*GRID_SETTINGS, "boxes"),
+    **dict.fromkeys(("rooms", "rooms_common_sense"), ("frame_pixels",)),
+    **dict.fromkeys(("thor", "thor_common_sense"), ("frame_pixels", *FILE_SETTINGS)),
+    **dict.fromkeys(MANISKILL_TASKS, ("frame_pixels",)),
 }
 GYM_SETTINGS = "instruction", "actions", "success", "arguments", "task"
 
@@ -39,15 +45,18 @@ class EnvConfig:
     """The task and its levels.
 
     Args:
-        name: frozenlake, sokoban, sokoban_hard, or the id of a Gymnasium environment.
+        name: A built-in task (conf/env has them all), several joined by +, or the id of a
+            Gymnasium environment.
         size: Cells, and so image tokens, a side. Null is the task's own.
-        max_turns: Turns an episode, one action each. Null is 4 on generated levels.
+        max_turns: Turns an episode. Null is 4, or 8 in Navigation.
+        actions_per_turn: The most moves in one answer.
         min_moves: Generated levels need at least this many moves.
-        max_moves: Generated levels need at most this many moves. Null is the turn limit.
+        max_moves: Generated levels need at most this many moves. Null is all that fit.
         hole_probability: FrozenLake's chance that a cell is a hole.
         slippery: Whether FrozenLake's moves slide sideways two times in three.
         boxes: Sokoban's number of boxes.
         tile_pixels: Pixels a cell in the environment's frames. Null is the task's own: 64 or 16.
+        frame_pixels: A side of a simulator's frames. Null is the paper's: 255, or 300 in ManiSkill.
         levels: A file of your own levels to train on.
         val_levels: A file of levels for validation.
         test_levels: A file of levels for `evaluate`.
@@ -62,12 +71,14 @@ class EnvConfig:
     name: str = "sokoban"
     size: BoardSize | None = None
     max_turns: Turns | None = None
+    actions_per_turn: Few = 1
     min_moves: Turns = 1
     max_moves: Turns | None = None
     hole_probability: Share = 0.2
     slippery: bool = False
     boxes: Count = 1
     tile_pixels: TilePixels | None = None
+    frame_pixels: Pixels | None = None
     levels: str | None = None
     val_levels: str | None = None
     test_levels: str | None = None
@@ -78,17 +89,25 @@ class EnvConfig:
     task: str | None = None
 
     def __post_init__(self) -> None:
-        built_in = self.name in BUILT_IN_SETTINGS
+        names = self._names
+        built_in = all(name in BUILT_IN_SETTINGS for name in names)
+        if len(names) > 1 and not (built_in and len(set(names)) == len(names)):
+            raise UserError(
+                f"data.env.name is {self.name}; a mix joins different ones of "
+                f"{', '.join(BUILT_IN_SETTINGS)}"
+            )
         if not built_in and not re.search(r"[:/]|-v\d+$", self.name):
             raise UserError(
                 f"data.env.name is {self.name}; it must be one of {', '.join(BUILT_IN_SETTINGS)}, "
                 "or a Gymnasium id such as CliffWalking-v1"
             )
-        applying = ("name", "size", "max_turns", *BUILT_IN_SETTINGS.get(self.name, GYM_SETTINGS))
+        applying = {setting for name in names for setting in settings_of(name)}
+        applying -= set(FILE_SETTINGS if len(names) > 1 else ())
         for name, value in vars(self).items():
             if name not in applying and value != getattr(EnvConfig, name):
                 raise UserError(f"data.env.{name} does not apply to {self.name}")
-        needed = ["max_turns"] if self.levels or self.val_levels or self.test_levels else []
+        own_boards = "max_moves" in applying and any(vars(self)[name] for name in FILE_SETTINGS)
+        needed = ["max_turns"] if own_boards else []
         for name in needed if built_in else ["max_turns", "instruction", "actions", "success"]:
             if not getattr(self, name):
                 raise UserError(f"data.env.{name} is needed with your own levels or environment")
@@ -102,13 +121,46 @@ class EnvConfig:
                 f"but max_moves or max_turns allows only {self.longest_solution}"
             )
 
+    def members(self) -> list["EnvConfig"]:
+        """One for each task of a mix, with the settings that apply to it."""
+        defaults = {name: getattr(EnvConfig, name) for name in vars(self)}
+        return [
+            replace(
+                self, name=name, **{k: x for k, x in defaults.items() if k not in settings_of(name)}
+            )
+            for name in self._names
+        ]
+
+    @property
+    def _names(self) -> list[str]:
+        return [name.strip() for name in self.name.split("+")]
+
     @property
     def turn_limit(self) -> int:
         return self.max_turns or 4
 
     @property
     def longest_solution(self) -> int:
-        return self.max_moves or self.turn_limit
+        return self.max_moves or self.turn_limit * self.actions_per_turn
+
+
+def settings_of(task: str) -> tuple[str, ...]:
+    return "name", "size", "max_turns", *BUILT_IN_SETTINGS.get(task, GYM_SETTINGS)
+
+
+@dataclass(frozen=True)
+class SimulatorConfig:
+    """The processes that run Rooms, AI2-THOR and ManiSkill. None of this changes a result.
+
+    Args:
+        workers: Processes on each rank. Null is one a core, and at most four.
+        deadline: Seconds for one step, after which the worker is replaced.
+        furniture: Sweet Home 3D's CC0 library, which furnishes Rooms.
+    """
+
+    workers: Few | None = None
+    deadline: Positive = 60.0
+    furniture: str = "/usr/share/sweethome3d/furniture/BlendSwap-CC-0.sh3f"
 
 
 @dataclass(frozen=True)
@@ -120,12 +172,28 @@ class RewardConfig:
         format: Paid for each well-formed reply.
         step: Paid on every turn.
         environment: The weight of the environment's own reward.
+        unfarmable: Take from each turn the most that its format, judge and SCR could pay, so that
+            a further turn never gains.
     """
 
     success: Finite = 10.0
     format: Finite = 0.5
     step: Finite = -0.1
     environment: Finite = 0.0
+    unfarmable: bool = False
+
+
+@dataclass(frozen=True)
+class GroundingConfig:
+    """Supervised losses beside PPO's, on the episodes that were just played.
+
+    Args:
+        descriptions: The weight for true beliefs and predictions, where the task has them.
+        attribution: The weight for naming the executed action from the agent's own two beliefs.
+    """
+
+    descriptions: NonNegative = 0.0
+    attribution: NonNegative = 0.0
 
 
 @dataclass(frozen=True)
@@ -302,6 +370,7 @@ class WarmStartConfig:
         lr: The peak learning rate.
         optimizer: Muon suits a model that starts from random weights.
         single_turn_share: This first share of the steps plays one turn an episode.
+        distinct_episodes: Play only so many and reuse them, where a simulator is slow.
         probe_weight: For a loss that keeps the true facts readable from the hidden state.
         shared: A file, for comparing methods. The warm start then covers every trace format and
             scorer prompt. The first run writes it there, and the others read it.
@@ -312,5 +381,6 @@ class WarmStartConfig:
     lr: Positive = 1e-3
     optimizer: Literal["adamw", "muon"] = "adamw"
     single_turn_share: Share = 0.5
+    distinct_episodes: Episodes | None = None
     probe_weight: NonNegative = 0.0
     shared: str | None = None

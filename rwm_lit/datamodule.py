@@ -10,13 +10,15 @@ from typing import Any, cast
 from lightning import LightningDataModule
 
 from rwm_lit import ranks
-from rwm_lit.config import EnvConfig
-from rwm_lit.envs.tasks import make_task
+from rwm_lit.config import EnvConfig, SimulatorConfig
+from rwm_lit.envs.mix import Level, Mix
 from rwm_lit.episode import Episode, Rollout
-from rwm_lit.limits import Episodes, Natural
+from rwm_lit.limits import Episodes, Natural, Share
 from rwm_lit.module import Agent
 from rwm_lit.rollout.game import Game
 from rwm_lit.seeding import Stream, generator
+
+RETRIES_A_LEVEL = 4  # in one iteration, at most
 
 
 class Rollouts(LightningDataModule):
@@ -25,6 +27,8 @@ class Rollouts(LightningDataModule):
         env: EnvConfig = EnvConfig(),
         episodes: Episodes = 128,
         val_episodes: Episodes = 128,
+        retry_share: Share = 0.0,
+        simulators: SimulatorConfig = SimulatorConfig(),
         seed: Natural = 0,
     ) -> None:
         """Episodes, played as they are needed.
@@ -32,15 +36,17 @@ class Rollouts(LightningDataModule):
         Args:
             episodes: Training episodes an iteration.
             val_episodes: Distinct unseen levels that each validation plays once.
+            retry_share: Up to this share of the episodes replay levels that were just failed.
             seed: Decides the training levels and all sampling.
         """
         super().__init__()
-        self.task = make_task(env)
+        self.mix = Mix(env, simulators)
         self.episodes, self.val_episodes, self.seed = episodes, val_episodes, seed
+        self._retry_share, self._failed = retry_share, list[Level]()
 
     @cached_property
-    def val_levels(self) -> list[str]:
-        return self.task.distinct_levels("val", self.val_episodes)
+    def val_levels(self) -> list[Level]:
+        return self.mix.distinct_levels("val", self.val_episodes)
 
     def train_dataloader(self) -> "_OneRollout":
         return _OneRollout(self)
@@ -50,23 +56,41 @@ class Rollouts(LightningDataModule):
 
     def training_rollout(self) -> Rollout:
         """Episodes are dealt to ranks in the order of the mini-batches, which they share evenly."""
-        agent = self._agent
+        agent, retries = self._agent, self._retries()
         order = list(chain.from_iterable(agent.mini_batches(self.episodes)))[: self.episodes]
         own = sorted(ranks.share(order))
-        played = agent.play([self.game(Stream.TRAINING, i) for i in own])
-        parts = ranks.gather(dict(zip(own, played.episodes, strict=True)))
-        by_index = ChainMap(*parts)
-        return replace(played, episodes=[by_index[i] for i in range(self.episodes)], own=set(own))
+        played = agent.play([self.game(Stream.TRAINING, i, retries.get(i)) for i in own])
+        by_index = ChainMap(*ranks.gather(dict(zip(own, played.episodes, strict=True))))
+        episodes = [replace(by_index[i], retry=i in retries) for i in range(self.episodes)]
+        if self._retry_share:
+            failed = (Level(e.task, e.level) for e in episodes if not e.success)
+            self._failed = list(dict.fromkeys(failed))
+        return replace(played, episodes=episodes, own=set(own))
 
     def validation_episodes(self) -> list[Episode]:
         own = ranks.share(list(enumerate(self.val_levels)))
         games = [self.game(Stream.VALIDATION, i, level) for i, level in own]
         return ranks.collect(self._agent.play(games, validation=True).episodes)
 
-    def game(self, stream: Stream, index: int, level: str | None = None) -> Game:
+    def game(self, stream: Stream, index: int, level: Level | None = None) -> Game:
         """Without a level, the game draws one for training."""
-        rng = generator(self.seed, stream, self._agent.iteration, index)
-        return Game(self._agent.rules, rng, "val" if level else "train", level)
+        agent, (task, text) = self._agent, level or (self.mix.name_for(index), None)
+        rng = generator(self.seed, stream, agent.iteration, index)
+        return Game(
+            agent.rulebook[task], rng, "val" if stream == Stream.VALIDATION else "train", text
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"failed": [list(level) for level in self._failed]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._failed = [Level(*level) for level in state_dict["failed"]]
+
+    def _retries(self) -> dict[int, Level]:
+        """The last episodes' levels. Those failed first in a rollout, the new ones, go first."""
+        count = min(int(self._retry_share * self.episodes), self.episodes - len(self.mix.tasks))
+        levels = (self._failed * RETRIES_A_LEVEL)[: max(0, count)]
+        return dict(enumerate(levels, self.episodes - len(levels)))
 
     @property
     def _agent(self) -> Agent:

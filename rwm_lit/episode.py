@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from rwm_lit.stopwatch import Stopwatch
 
 Frame = NDArray[np.uint8]  # [height, width, 3]
+Point = tuple[int, int, int]  # millimetres
+
+
+class Skill(NamedTuple):
+    name: str
+    numbers: tuple[int, ...]  # one point or two
+
+
+Action = int | Skill  # a number counts among the task's sequences of moves
 
 
 class Place(NamedTuple):
@@ -25,14 +34,20 @@ class Place(NamedTuple):
     column: str  # left, right or same
 
 
+class Sighting(NamedTuple):
+    """Where a navigator's target lies."""
+
+    name: str
+    bearing: float  # degrees to the right of straight ahead
+    in_view: bool
+
+
 @dataclass(frozen=True)
 class Truth:
     """What is really so. Rewards, metrics and the warm start read it; prompts never do."""
 
     state: Hashable
-    places: Mapping[
-        str, frozenset[Place] | frozenset[str]
-    ]  # by kind of object; or else whole facts
+    places: Mapping[str, Any]  # by kind of object, in the form that its `measure` names
     facts: tuple[str, ...]  # what is where, never what to do
     moves_left: int | None  # None: lost, or beyond the solver's reach
 
@@ -47,6 +62,7 @@ class Observation:
 
     image: Frame
     text: str
+    briefing: str = ""  # the part of the text that belongs to this level
 
 
 @dataclass(frozen=True)
@@ -67,7 +83,7 @@ class Trace:
     retrospection: str | None
     reasoning: str | None
     prediction: str | None
-    action: int | None
+    action: Action | None
     well_formed: bool
 
 
@@ -77,17 +93,18 @@ class Unscored(StrEnum):
     LAST_TURN = "last_turn"
     NO_ACTION = "no_action"
     NO_BELIEF = "no_belief"
-    NO_SCORES = "no_scores"  # the model wrote no usable vector
+    NO_SCORES = "no_scores"  # the model wrote no usable vector or skill
 
 
 @dataclass(frozen=True)
 class Attribution:
     """How well each action explains the change from a turn's belief to the next turn's."""
 
-    scores: list[float]
+    scores: list[float]  # empty for skills
     scr: float
     correct: bool  # the executed action has the highest score, alone
     same_beliefs: bool
+    inferred: str | None = None  # the skill that the scorer wrote
 
 
 @dataclass
@@ -100,15 +117,20 @@ class Turn:
     before: Truth
     after: Truth
     rewards: dict[str, float]
+    opens_window: bool = False  # the context starts anew, and `prompt_ids` repeat the last turn
     attribution: Attribution | Unscored | None = None
 
 
 @dataclass
 class Episode:
+    task: str
+    opening_ids: list[int] = field(default_factory=list)  # the same for all of a task's episodes
     level: str = ""
     turns: list[Turn] = field(default_factory=list)
     success: bool = False
     last_frame: Frame | None = None
+    crashes: int = 0  # earlier tries at it, which a simulator lost
+    retry: bool = False  # its level was chosen for having been failed
 
 
 @dataclass(frozen=True)
@@ -121,7 +143,6 @@ class Pictures:
 
 @dataclass
 class Rollout:
-    opening_ids: list[int]  # the tokens that every episode starts with
     episodes: list[Episode]
     pictures: Pictures
     stopwatch: Stopwatch
@@ -130,3 +151,10 @@ class Rollout:
 
     def turns(self) -> Iterator[Turn]:
         return (turn for episode in self.episodes for turn in episode.turns)
+
+
+def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
+    groups: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        groups.setdefault(episode.task, []).append(episode)
+    return groups

@@ -74,8 +74,8 @@ def evaluate(arguments: Sequence[str] | None = None) -> Result:
     home = evaluation.checkpoint.path.parent if evaluation.checkpoint else Path()
     out = _writable(args.out.expanduser() if args.out else home / FOLDER / evaluation.file_name)
     result, episodes = evaluation.run()
-    episodes_path, source = out.with_suffix(".episodes.jsonl"), f"{result.task} {args.split}"
-    write_episodes(episodes, episodes_path, evaluation.task.action_names, source, result.iteration)
+    episodes_path, source = out.with_suffix(".episodes.jsonl"), args.split
+    write_episodes(episodes, episodes_path, evaluation.mix.actions, source, result.iteration)
     result.write(out)
     log.info("%s\nwrote %s and %s", _summary(result), out, episodes_path.name)
     return result
@@ -101,7 +101,7 @@ def _summary(result: Result) -> str:
             f"{result.name} on {result.task}: success {result.success:.3f}, "
             f"95% interval {low:.3f} to {high:.3f}",
             f"{result.episodes} episodes on {protocol.levels} {protocol.split} levels",
-            *(f"  {name.replace('_', ' '):22}{x:.4g}" for name, x in numbers.items()),
+            *(f"  {name.replace('_', ' '):22} {x:.4g}" for name, x in numbers.items()),
         ]
     )
 

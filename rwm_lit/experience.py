@@ -1,6 +1,6 @@
 """From a rewarded rollout to PPO's targets: values, KL and advantages."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from rwm_lit.config import AdvantageConfig
 from rwm_lit.episode import Rollout
 from rwm_lit.models.networks import Batch
 from rwm_lit.rollout.batching import Batcher
+from rwm_lit.rollout.game import Rules
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def targets_of(
     estimates: Estimates,
     dense_rewards: Collection[str],
     config: AdvantageConfig,
-    turn_gamma: float,
+    rulebook: Mapping[str, Rules],
 ) -> Targets:
     rewards, mask = _turn_table(rollout, dense_rewards)
 
@@ -56,6 +57,8 @@ def targets_of(
     inputs = rewards, spread(-config.kl_weight * estimates.kl), spread(estimates.values), mask
     tokens = config.token_gamma, config.token_lambda
     if config.estimator == "bi_level":
+        own = torch.tensor([rulebook[e.task].prompts.task.turn_gamma for e in rollout.episodes])
+        turn_gamma = own if config.turn_gamma is None else config.turn_gamma
         table = advantages.bi_level(*inputs, turn_gamma, config.turn_lambda, *tokens)
     else:
         table = advantages.token_level(*inputs, *tokens)

@@ -19,7 +19,7 @@ from rwm_lit.policy import LocalPolicy
 from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game
-from rwm_lit.warm_start.lessons import random_play
+from rwm_lit.warm_start.lessons import pictured, random_play
 
 TOLERANCE = 0.01  # nats, for any one token; merging in fp32 rounds far less
 
@@ -27,9 +27,9 @@ TOLERANCE = 0.01  # nats, for any one token; merging in fp32 rounds far less
 def export_policy(policy: LocalPolicy, out: Path) -> float:
     """Gives the largest difference in log-probability. Nothing is left at `out` if that fails."""
     actor, agent = policy.load(), policy.settings.model
-    game = Game(agent.rules, np.random.default_rng(0), "train")
+    game = Game(next(iter(agent.rulebook.values())), np.random.default_rng(0), "train")
     budget = agent.plan.token_budget
-    rollout = random_play(agent.rules, [game], Gallery(actor, budget), single_turn=True)
+    rollout = pictured(random_play([game], single_turn=True), Gallery(actor, budget))
     with torch.no_grad():
         (batch,) = Batcher.of(actor, budget, rollout).batches()
         ours = actor.distribution(actor.states(batch), temperature=1.0)
@@ -47,7 +47,7 @@ def export_policy(policy: LocalPolicy, out: Path) -> float:
 
 
 def _save(actor: Actor, agent: Agent, folder: Path) -> None:
-    model, chat, sampling = actor.model, agent.rules.chat, agent.sampling
+    model, chat, sampling = actor.model, agent.chat, agent.sampling
     for name, layer in list(model.named_modules()):
         if isinstance(layer, LoraLayer):
             model.set_submodule(name, _merged(layer))
@@ -63,10 +63,14 @@ def _save(actor: Actor, agent: Agent, folder: Path) -> None:
     )
     model.save_pretrained(folder)
     agent.family.save_processor(folder)
-    prompts = agent.rules.prompts
-    turns = (prompts.turn(index) for index in range(prompts.task.max_turns))
-    text = json.dumps({"system": prompts.opening, "turns": list(turns)}, indent=1)
-    (folder / "prompts.json").write_text(text, encoding="utf-8")
+    for name, rules in agent.rulebook.items():
+        prompts, briefing = rules.prompts, "{briefing}" if rules.briefing else ""
+        turns = [prompts.turn(index, briefing) for index in range(prompts.task.max_turns)]
+        text = json.dumps(
+            {"system": prompts.opening, "turns": turns, "window": agent.window}, indent=1
+        )
+        file = "prompts.json" if len(agent.rulebook) == 1 else f"prompts-{name}.json"
+        (folder / file).write_text(text, encoding="utf-8")
 
 
 def _merged(layer: Any) -> nn.Module:

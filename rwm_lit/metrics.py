@@ -1,30 +1,30 @@
 """Numbers that describe a set of episodes, in training, validation and evaluation alike."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
+from rwm_lit.envs.mix import combined
 from rwm_lit.envs.task import Task
-from rwm_lit.episode import Episode, Turn
-from rwm_lit.rewards.judge import judge_turn, summarize
+from rwm_lit.episode import Episode, Turn, by_task
 
 
-def is_valid(turn: Turn) -> bool:
-    return turn.trace.action is not None
+def for_each_task(
+    episodes: Sequence[Episode], measure: Callable[[str, Sequence[Episode]], Mapping[str, float]]
+) -> dict[str, float]:
+    return combined({name: measure(name, own) for name, own in by_task(episodes).items()})
 
 
-def is_effective(turn: Turn) -> bool:
-    return turn.after.state != turn.before.state
+def action_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    return {
+        "valid": fmean(turn.trace.action is not None for turn in turns),
+        "effective": fmean(turn.after.state != turn.before.state for turn in turns),
+        "progress": fmean(map(_makes_progress, turns)),
+    }
 
 
-def makes_progress(turn: Turn) -> bool:
-    before, after = turn.before.moves_left, turn.after.moves_left
-    return before is not None and after is not None and after < before
-
-
-ACTION_TESTS = {"valid": is_valid, "effective": is_effective, "progress": makes_progress}
-
-
-def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+def episode_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
     turns = [turn for episode in episodes for turn in episode.turns]
     metrics = {
         "success": fmean(episode.success for episode in episodes),
@@ -33,15 +33,25 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
         "format_rate": fmean(turn.trace.well_formed for turn in turns),
         "truncation_rate": fmean(turn.reply.truncated for turn in turns),
     }
+    if task.threads:
+        metrics["crashes"] = fmean(episode.crashes for episode in episodes)
     extra = [
-        len(episode.turns) - shortest
+        len(episode.turns) - math.ceil(shortest / task.actions.per_turn)
         for episode in episodes
         if episode.success and (shortest := episode.turns[0].before.moves_left)
     ]
     return metrics | ({"extra_turns": fmean(extra)} if extra else {})
 
 
-def belief_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
-    """Always by the built-in judge, so that runs with different judges can be compared."""
-    turns = (turn for episode in episodes for turn in episode.turns)
-    return summarize([judge_turn(turn, task.kinds) for turn in turns]) if task.kinds else {}
+def success_by_length(episodes: Sequence[Episode]) -> dict[str, float]:
+    """By the moves of the level's shortest solution."""
+    outcomes: dict[int, list[bool]] = {}
+    for episode in episodes:
+        if shortest := episode.turns[0].before.moves_left:
+            outcomes.setdefault(shortest, []).append(episode.success)
+    return {f"success_at_length_{n}": fmean(outcomes[n]) for n in sorted(outcomes)}
+
+
+def _makes_progress(turn: Turn) -> bool:
+    before, after = turn.before.moves_left, turn.after.moves_left
+    return before is not None and after is not None and after < before

@@ -15,18 +15,20 @@ from rwm_lit.config import (
     AdvantageConfig,
     BackboneConfig,
     EngineConfig,
+    GroundingConfig,
     PPOConfig,
     RewardConfig,
     SamplingConfig,
     TraceFormat,
     WarmStartConfig,
 )
-from rwm_lit.envs.task import Task
+from rwm_lit.envs.mix import Mix
 from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.experience import Estimates, per_token, sampled_log_probs, targets_of
+from rwm_lit.grounding import Lesson, lessons_of
 from rwm_lit.learner import Learner
-from rwm_lit.limits import Natural, Positive
+from rwm_lit.limits import Natural, Positive, Window
 from rwm_lit.models.chat import Chat
 from rwm_lit.models.loading import open_family
 from rwm_lit.models.memory import Workload
@@ -37,6 +39,7 @@ from rwm_lit.models.size import PAPER_MODEL, PAPER_SIZE, size_of
 from rwm_lit.models.team import Team
 from rwm_lit.models.tiny import TINY, Senses, senses_for
 from rwm_lit.offload import Offloaded
+from rwm_lit.records import KEPT_EPISODES
 from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.rollout.play import play
@@ -45,7 +48,6 @@ from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 from rwm_lit.trace.scripted import specimens
 
-SAMPLE_TURNS = 1024  # of random play, from which `tiny` takes its phrases and colours
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
 Terms = dict[str, Tensor]  # [generated tokens] each; the one called "objective" is minimized
@@ -58,12 +60,14 @@ class Agent(LightningModule):
         critic_lr: Positive = 1e-5,
         trace: TraceFormat = "rwm",
         repeat_format: bool = True,
+        window: Window | None = None,
         backbone: BackboneConfig = BackboneConfig(),
         engine: EngineConfig = EngineConfig(),
         sampling: SamplingConfig = SamplingConfig(),
         rewards: RewardConfig = RewardConfig(),
         advantages: AdvantageConfig = AdvantageConfig(),
         ppo: PPOConfig = PPOConfig(),
+        grounding: GroundingConfig = GroundingConfig(),
         dense_rewards: Sequence[str] = (),
         seed: Natural = 0,
     ) -> None:
@@ -74,22 +78,23 @@ class Agent(LightningModule):
             critic_lr: The critic's learning rate.
             trace: The fields of a reply.
             repeat_format: Explain the format on every turn, and not only in the opening.
+            window: The most turns in the context. A full one starts anew from its last turn.
             dense_rewards: The rewards that callbacks must add to every turn.
             seed: Decides the mini-batches.
         """
         super().__init__()
         self.automatic_optimization = False
         self.rates = {"actor": actor_lr, "critic": critic_lr}
-        self.form, self.repeat_format = FORMATS[trace], repeat_format
+        self.form, self.repeat_format, self.window = FORMATS[trace], repeat_format, window
         self.backbone, self.engine, self.sampling = backbone, engine, sampling
         self.rewards, self.advantages, self.ppo = rewards, advantages, ppo
-        self.dense_rewards, self.seed = dense_rewards, seed
+        self.grounding, self.dense_rewards, self.seed = grounding, dense_rewards, seed
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
         self._skips = 0
 
     def prepare(
         self,
-        task: Task,
+        mix: Mix,
         machine: Machine,
         senses: Senses | None = None,
         warm_start: WarmStartConfig = WarmStartConfig(),
@@ -98,25 +103,33 @@ class Agent(LightningModule):
         """Everything that can fail before weights load. `senses` comes from a checkpoint."""
         if self.backbone.name == PAPER_MODEL:
             make_plan(self.engine, self.backbone, PAPER_SIZE, Workload.least(training), machine)
-        gamma = self.advantages.turn_gamma
-        self._turn_gamma = task.turn_gamma if gamma is None else gamma
-        prompts = Prompts(task, self.form, self.repeat_format)
         forms = FORMATS.values() if warm_start.shared else [self.form]
         new_tiny = self.backbone.name == TINY and not senses
-        texts, frames = specimens(prompts, forms, max(1, SAMPLE_TURNS * new_tiny // task.max_turns))
+        samples = {
+            prompts: specimens(prompts, forms, task.sample_turns * new_tiny // task.max_turns or 1)
+            for task in mix.tasks.values()
+            for prompts in [Prompts(task, self.form, self.repeat_format, self.window)]
+        }
+        texts = [text for sample in samples.values() for text in sample.texts]
+        frames = [frame for sample in samples.values() for frame in sample.frames]
         self.senses = senses_for(texts, frames) if new_tiny else senses
-        self.family = open_family(self.backbone, task.cells, self.senses)
-        self.rules = Rules(prompts, Chat(self.family), self.rewards)
-        self.rules.chat.verify(prompts.opening, prompts.turn(0), texts[-1])
+        self.family = open_family(self.backbone, mix.cells, self.senses)
+        self.chat, self.rulebook = Chat(self.family), dict[str, Rules]()
+        for prompts, sample in samples.items():
+            self.chat.verify(prompts.opening, prompts.turn(0, sample.briefing), sample.texts[-1])
+            self.rulebook[prompts.task.name] = Rules(
+                prompts, self.chat, self.rewards, sample.briefing
+            )
         self.family.verify_pixels(frames[0])
         self.make_plan(machine, warm_start.steps > 0, training)
 
     def make_plan(self, machine: Machine, warm_start: bool, training: bool = True) -> None:
-        rules, sampling = self.rules, self.sampling
+        rulebook, sampling = self.rulebook.values(), self.sampling
+        reply_limit = max(sampling.max_reply_tokens, sampling.val_max_reply_tokens)
         workload = Workload(
-            rules.longest_row(sampling.max_reply_tokens),
-            rules.longest_row(max(sampling.max_reply_tokens, sampling.val_max_reply_tokens)),
-            rules.turn_prompt_length,
+            max(rules.longest_row(sampling.max_reply_tokens) for rules in rulebook),
+            max(rules.longest_row(reply_limit) for rules in rulebook),
+            min(rules.turn_prompt_length for rules in rulebook),
             self.family.image_side**2,
             warm_start,
             training,
@@ -125,7 +138,7 @@ class Agent(LightningModule):
 
     def load_networks(self) -> None:
         """Into host memory. The warm start may then train the actor, before `configure_model`."""
-        banned = self.rules.chat.banned_ids
+        banned = self.chat.banned_ids
         self.team = team = Team(self.backbone, self.family, self.plan, banned, self.ppo.value_scale)
         self.actor, self.critic, self.reference = team.actor, team.critic, team.reference
 
@@ -147,16 +160,18 @@ class Agent(LightningModule):
         sampling = self.sampling
         temperature = sampling.val_temperature if validation else sampling.temperature
         limit = sampling.val_max_reply_tokens if validation else sampling.max_reply_tokens
-        return play(self.team.sampler(), self.rules, games, temperature, limit, self.plan)
+        actor = self.team.sampler()
+        with ranks.failing_together():
+            return play(actor, games, temperature, limit, self.plan, whole_frames=KEPT_EPISODES)
 
     def training_step(self, rollout: Rollout) -> None:
         self.team.release_sampler()
         batcher = Batcher.of(self.actor, self.plan.token_budget, rollout)
         with self._reference_weights.on_device():
             estimates = self.estimate(rollout, batcher)
-        targets = targets_of(
-            rollout, estimates, self.dense_rewards, self.advantages, self._turn_gamma
-        )
+        targets = targets_of(rollout, estimates, self.dense_rewards, self.advantages, self.rulebook)
+        with rollout.stopwatch("actor_update"):
+            lessons = lessons_of(rollout, self.grounding, self.rulebook, batcher)
 
         # Neither update reads the other's network, so each has the device to itself.
         history: defaultdict[str, list[float]] = defaultdict(list)
@@ -166,10 +181,12 @@ class Agent(LightningModule):
             learner = self._learners[role]
             with rollout.stopwatch(f"{role}_update"), learner.moments.on_device():
                 for members in self.mini_batches(len(rollout.episodes)):
-                    for name, mean in self.accumulate(terms, batcher, members, targets).items():
-                        history[name].append(mean)
-                    for name, number in learner.step(optimizer, self.iteration).items():
-                        history[f"{name}/{role}"].append(number)
+                    means = self.accumulate(terms, batcher, members, targets)
+                    if role == "actor":
+                        means |= self.teach(lessons, members, batcher.generated(members))
+                    step = learner.step(optimizer, self.iteration)
+                    for name, x in (means | {f"{k}/{role}": x for k, x in step.items()}).items():
+                        history[name].append(x)
 
         self._count_skips(any(history["skipped/actor"] + history["skipped/critic"]))
         self.iteration += 1
@@ -218,6 +235,20 @@ class Agent(LightningModule):
             for name, term in terms.items():
                 sums[name] += term.detach().sum()
         return {name: float(ranks.add_up(total)) / tokens for name, total in sums.items()}
+
+    def teach(
+        self, lessons: Sequence[Lesson], members: Sequence[int], tokens: int
+    ) -> dict[str, float]:
+        """Adds the supervised gradients. A taught token weighs as much as a sampled one."""
+        means = {}
+        for name, weight, batcher in lessons:
+            total = torch.zeros((), device=batcher.device)
+            for batch in batcher.batches(members):
+                loss = -self.actor(batch, temperature=1.0)[0].sum() / tokens
+                self.manual_backward(weight * loss * ranks.count())
+                total += loss.detach()
+            means[f"loss/{name}"] = float(ranks.add_up(total))
+        return means
 
     def mini_batches(self, episodes: int) -> list[list[int]]:
         rng, size = generator(self.seed, Stream.MINI_BATCHES, self.iteration), self.ppo.mini_batch

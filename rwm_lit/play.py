@@ -1,7 +1,6 @@
 """Be the agent for one episode: see its prompts and pictures, and what your replies earn.
 
---seed_everything picks the level. SCR needs a model, and
-is left out.
+--seed_everything picks the level, and the task of a mix. SCR needs a model, and is left out.
 """
 
 import tempfile
@@ -21,9 +20,10 @@ def play(arguments: Sequence[str] | None = None) -> None:
     from rwm_lit.trace.prompts import Prompts
 
     settings = Settings(options)
-    agent, task, judge = settings.model, settings.datamodule.task, settings.config_init.judge
-    judge.connect(task)
-    prompts = Prompts(task, agent.form, agent.repeat_format)
+    agent, mix, judge = settings.model, settings.datamodule.mix, settings.config_init.judge
+    judge.connect(mix)
+    task = mix.tasks[mix.name_for(agent.seed)]
+    prompts = Prompts(task, agent.form, agent.repeat_format, agent.window)
     game = TextGame(prompts, agent.rewards, generator(agent.seed, Stream.TRAINING, 0), "train")
     with tempfile.TemporaryDirectory() as folder:
         play_in_terminal(game, Path(folder, "frame.png"), lambda turn: judge.reward([turn], task))

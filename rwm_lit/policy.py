@@ -15,7 +15,13 @@ from rwm_lit.run_folder import is_run
 from rwm_lit.settings import Settings
 
 # These belong to the machine or to the protocol, and not to the policy.
-NOT_INHERITED = ("trainer.", "model.engine.", "model.sampling.val_", "model.backbone.precision")
+NOT_INHERITED = (
+    "trainer.",
+    "data.simulators.",
+    "model.engine.",
+    "model.sampling.val_",
+    "model.backbone.precision",
+)
 
 
 def find_checkpoint(name: str) -> Header | None:
@@ -62,8 +68,8 @@ class LocalPolicy:
         on_gpu = self.settings.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
         machine = Machine(torch.device("cuda" if on_gpu else "cpu"))
         senses = checkpoint.senses if checkpoint else None
-        agent.prepare(self.settings.datamodule.task, machine, senses, training=False)
+        agent.prepare(self.settings.datamodule.mix, machine, senses, training=False)
         stored = read_checkpoint(checkpoint.path)["state_dict"] if checkpoint else {}
         weights = {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
-        banned = agent.rules.chat.banned_ids
+        banned = agent.chat.banned_ids
         return load_alone(agent.backbone, agent.family, agent.plan, banned, weights)

@@ -3,11 +3,14 @@
 Every rank must make the same calls in the same order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from torch import Tensor
 from torch import distributed as dist
+
+from rwm_lit.errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,6 +44,18 @@ def spread(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> li
     """`work(items)`, with each rank doing its share."""
     own = share(items)
     return collect(work(own) if own else [])
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """One rank's `UserError` ends them all, where the others would wait for it in vain."""
+    message = None
+    try:
+        yield
+    except UserError as error:
+        message = str(error)
+    if messages := list(filter(None, gather(message))):
+        raise UserError(messages[0])
 
 
 def add_up(tensor: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -11,20 +11,23 @@ from typing import Any
 
 from PIL import Image
 
+from rwm_lit.envs.actions import Actions, Moves
 from rwm_lit.episode import Attribution, Episode, Frame, Turn
 from rwm_lit.files import replacing
+
+KEPT_EPISODES = 16  # of a rollout, in the run's folder
 
 
 def write_episodes(
     episodes: Iterable[Episode],
     path: Path,
-    actions: Sequence[str],
+    actions: Mapping[str, Actions],  # by task
     source: str,
     iteration: int | None,
 ) -> None:
-    shared = {"source": source, "iteration": iteration, "actions": list(actions)}
+    shared = {"source": source, "iteration": iteration}
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(shared | _record(episode)) + "\n" for episode in episodes)
+        file.writelines(json.dumps(shared | _record(e, actions[e.task])) + "\n" for e in episodes)
 
 
 def png_url(frame: Frame) -> str:
@@ -39,23 +42,27 @@ def _png_url(width: int, height: int, pixels: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
-def _record(episode: Episode) -> dict[str, Any]:
+def _record(episode: Episode, actions: Actions) -> dict[str, Any]:
     assert episode.last_frame is not None
     return {
+        "task": episode.task,
+        "actions": list(actions.names) if isinstance(actions, Moves) else [],
         "level": episode.level,
         "success": episode.success,
         "shortest_solution": episode.turns[0].before.moves_left,
-        "turns": [_turn(turn) for turn in episode.turns],
+        "turns": [_turn(turn, actions) for turn in episode.turns],
         "last_frame": png_url(episode.last_frame),
     }
 
 
-def _turn(turn: Turn) -> dict[str, Any]:
-    scored = turn.attribution
+def _turn(turn: Turn, actions: Actions) -> dict[str, Any]:
+    scored, action = turn.attribution, turn.trace.action
     return {
+        "briefing": turn.observation.briefing,
         "reply": turn.reply.text,
         "truncated": turn.reply.truncated,
         **asdict(turn.trace),
+        "action": None if action is None else actions.text(action),
         "truth_before": turn.before.description,
         "truth_after": turn.after.description,
         "attribution": asdict(scored) if isinstance(scored, Attribution) else scored,

@@ -10,14 +10,14 @@ from PIL import Image
 
 from rwm_lit.episode import Frame, Reply, Turn
 from rwm_lit.rollout.game import TextGame
-from rwm_lit.trace.parser import parse_action
 
 MAX_COLUMNS = 64
 
 
-def play_in_terminal(game: TextGame, picture: Path, judge: Callable[[Turn], None]) -> None:
+def play_in_terminal(game: TextGame, picture: Path, judge: Callable[[Turn], object]) -> None:
     """Ends early when the input does."""
-    names = game.prompts.task.action_names
+    actions = game.task.actions
+    game.start()
     print(f"--- system\n{game.prompts.opening}")
     while not game.over:
         print("--- user")
@@ -28,12 +28,12 @@ def play_in_terminal(game: TextGame, picture: Path, judge: Callable[[Turn], None
         except EOFError:
             print()
             return
-        bare_action = parse_action(text, names) is not None
+        bare_action = actions.parse(text) is not None
         game.answer(Reply([], [], f"<answer>{text}</answer>" if bare_action else text))
         judge(turn := game.episode.turns[-1])
-        action = "none" if turn.trace.action is None else names[turn.trace.action]
+        action = "none" if turn.trace.action is None else actions.text(turn.trace.action)
         print(f"action: {action}; {'well' if turn.trace.well_formed else 'not well'} formed")
-        if game.prompts.task.kinds:
+        if game.task.kinds:
             print(f"truth: {turn.before.description}\nnext truth: {turn.after.description}")
         print("rewards:", ", ".join(f"{name} {x + 0:g}" for name, x in turn.rewards.items()))
     _show(game.frame, picture)

@@ -12,8 +12,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.testing import assert_close
 
 from rwm_lit.cli import FitCLI
-from rwm_lit.config import BackboneConfig, EngineConfig, EnvConfig, SamplingConfig
-from rwm_lit.envs.tasks import make_task
+from rwm_lit.config import BackboneConfig, EngineConfig, EnvConfig, SamplingConfig, SimulatorConfig
+from rwm_lit.envs.mix import Mix
 from rwm_lit.episode import Reply, Rollout
 from rwm_lit.experience import targets_of
 from rwm_lit.models.plan import Machine
@@ -103,7 +103,13 @@ def snapshot(folder):
 
 
 def make_agent(
-    name="tiny", env="frozenlake", backbone=None, engine=None, max_reply_tokens=12, **options
+    name="tiny",
+    env="frozenlake",
+    backbone=None,
+    engine=None,
+    max_reply_tokens=12,
+    simulators=SimulatorConfig(),
+    **options,
 ):
     """An agent with its networks, outside any trainer."""
     torch.manual_seed(0)
@@ -113,7 +119,10 @@ def make_agent(
         sampling=SamplingConfig(max_reply_tokens=max_reply_tokens),
         **{"repeat_format": False, **options},
     )
-    agent.prepare(make_task(EnvConfig(env)), Machine(torch.device("cpu")))
+    agent.prepare(
+        Mix(EnvConfig(env) if isinstance(env, str) else env, simulators),
+        Machine(torch.device("cpu")),
+    )
     agent.load_networks()
     agent.configure_model()
     agent.manual_backward = torch.Tensor.backward
@@ -121,18 +130,23 @@ def make_agent(
     return agent
 
 
+def rules_of(agent):
+    (rules,) = agent.rulebook.values()
+    return rules
+
+
 def make_games(agent, seeds):
-    return [Game(agent.rules, np.random.default_rng(seed), "train") for seed in seeds]
+    return [Game(rules_of(agent), np.random.default_rng(seed), "train") for seed in seeds]
 
 
-def ragged_rollout(agent, seeds=range(5)):
+def ragged_rollout(agent, seeds=range(5), most_turns=4):
     """Replies of many lengths, some of them cut, in episodes of one to four turns."""
     for network in agent.actor, agent.reference, agent.team.sampler():
-        network.ban[agent.rules.chat.end_id] = 4.0
+        network.ban[agent.chat.end_id] = 4.0
     games = make_games(agent, seeds)
     for seed, game in zip(seeds, games, strict=True):
 
-        def answer(reply, picture, game=game, turns=1 + seed % 4):
+        def answer(reply, picture, game=game, turns=1 + seed % most_turns):
             Game.answer(game, reply, picture)
             game.over |= len(game.episode.turns) == turns
 
@@ -146,7 +160,7 @@ def replies(rollout):
 
 def targets_for(agent, rollout):
     estimates = agent.estimate(rollout, Batcher.of(agent.actor, 4096, rollout))
-    return targets_of(rollout, estimates, (), agent.advantages, turn_gamma=0.9)
+    return targets_of(rollout, estimates, (), agent.advantages, agent.rulebook)
 
 
 def gradients(agent, rollout, targets, budget=4096):
@@ -167,15 +181,15 @@ def reply(action="Up", belief="goal above left", prediction="goal same left"):
 
 def scripted_rollout(agent, *scripts):
     """A rollout from (level, replies) pairs."""
-    chat, gallery, episodes = agent.rules.chat, Gallery(agent.actor, 4096), []
+    chat, gallery, episodes = agent.chat, Gallery(agent.actor, 4096), []
     for level, texts in scripts:
-        game = Game(agent.rules, np.random.default_rng(0), "train", level)
+        game = Game(rules_of(agent), np.random.default_rng(0), "train", level)
+        game.start()
         for text in texts:
             ids = chat.reply(text)
             game.answer(Reply(ids, [0.0] * len(ids), text), gallery.add(game.frame))
         episodes.append(game.episode)
-    opening = chat.opening(agent.rules.prompts.opening)
-    return Rollout(opening, episodes, gallery.pictures(), Stopwatch())
+    return Rollout(episodes, gallery.pictures(), Stopwatch())
 
 
 def stock_model(folder):
@@ -185,9 +199,9 @@ def stock_model(folder):
     )
 
 
-def stock_log_probs(model, agent, opening, episode, temperature):
+def stock_log_probs(model, agent, episode, temperature):
     """Each generated token's log-probability from one plain forward pass."""
-    ids, generated = list(opening), []
+    ids, generated = list(episode.opening_ids), []
     for turn in episode.turns:
         ids += turn.prompt_ids
         generated += range(len(ids), len(ids) + len(turn.reply.ids))
@@ -198,7 +212,7 @@ def stock_log_probs(model, agent, opening, episode, temperature):
     if "image_grid_thw" in images:
         images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()[None]
     logits = model(input_ids=ids[None], **images, use_cache=False).logits[0, generated - 1]
-    logits[:, agent.rules.chat.banned_ids] = -torch.inf
+    logits[:, agent.chat.banned_ids] = -torch.inf
     logits = logits / temperature + agent.actor.ban.clamp(min=0)
     return logits.log_softmax(-1).gather(1, ids[generated, None])[:, 0]
 

@@ -76,9 +76,9 @@ def test_scores_are_the_softmax_over_candidates_stretched_to_the_range():
 
 def test_saturation_begins_at_the_top_twentieth_of_each_range():
     best = math.log(4 / (1 + 3 * math.exp(-10)))
-    assert scr.saturation_threshold("margin", 4) == pytest.approx(0.9)
-    assert scr.saturation_threshold("token_match", 4) == pytest.approx(0.95)
-    assert scr.saturation_threshold("log_likelihood", 4) == pytest.approx(best - 0.5)
+    assert scr.saturation_threshold(*scr.range_of("margin", 4)) == pytest.approx(0.9)
+    assert scr.saturation_threshold(*scr.range_of("token_match", 4)) == pytest.approx(0.95)
+    assert scr.saturation_threshold(*scr.range_of("log_likelihood", 4)) == pytest.approx(best - 0.5)
 
 
 def test_policy_loss_clips_only_where_that_is_the_pessimistic_choice():

@@ -2,12 +2,12 @@ import json
 import shutil
 
 import pytest
-from helpers import make_agent, ragged_rollout, reply, scripted_rollout
+from helpers import make_agent, ragged_rollout, reply, rules_of, scripted_rollout
 
 from rwm_lit.errors import UserError
 from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
-from rwm_lit.rollout.batching import Batcher, Row
+from rwm_lit.rollout.batching import Batcher, rows_of
 
 
 @pytest.fixture(params=["tiny", "qwen", "smolvlm"])
@@ -20,7 +20,7 @@ def test_an_episodes_buffer_equals_the_chat_template(agent):
     rollout = scripted_rollout(agent, ("SFFF\nFFFF\nFFFF\nFFFG", texts))
     (episode,) = rollout.episodes
     messages = [
-        {"role": "system", "content": [{"type": "text", "text": agent.rules.prompts.opening}]}
+        {"role": "system", "content": [{"type": "text", "text": rules_of(agent).prompts.opening}]}
     ]
     for turn in episode.turns:
         shown = [{"type": "image"}, {"type": "text", "text": turn.observation.text}]
@@ -32,11 +32,11 @@ def test_an_episodes_buffer_equals_the_chat_template(agent):
     frames = [agent.family.scaled(turn.observation.image) for turn in episode.turns]
     text = processor.apply_chat_template(messages).removesuffix("\n")
     expected = processor(text=[text], images=frames)["input_ids"][0]
-    assert rollout.opening_ids + Row.of(episode).ids == list(expected)
+    assert rollout.episodes[0].opening_ids + rows_of(episode)[0].ids == list(expected)
 
 
 def test_a_cut_reply_is_closed_by_the_prompt_and_not_credited_with_the_end_marker(agent):
-    chat, rollout = agent.rules.chat, ragged_rollout(agent, range(12))
+    chat, rollout = agent.chat, ragged_rollout(agent, range(12))
     pairs = [pair for e in rollout.episodes for pair in zip(e.turns, e.turns[1:], strict=False)]
     assert {turn.reply.truncated for turn, _ in pairs} == {True, False}
     for turn, following in pairs:
@@ -45,7 +45,7 @@ def test_a_cut_reply_is_closed_by_the_prompt_and_not_credited_with_the_end_marke
 
 
 def test_sampled_ids_reach_the_loss_even_when_the_text_would_be_split_otherwise(agent):
-    chat, rollout = agent.rules.chat, ragged_rollout(agent)
+    chat, rollout = agent.chat, ragged_rollout(agent)
     replies = [turn.reply for turn in rollout.turns()]
     assert any(chat.reply(r.text) != r.ids for r in replies if not r.truncated)
     scored = {}
@@ -55,7 +55,7 @@ def test_sampled_ids_reach_the_loss_even_when_the_text_would_be_split_otherwise(
 
 
 def test_text_that_spells_control_tokens_stays_text(agent):
-    chat, scorer = agent.rules.chat, Scorer(agent.rules)
+    chat, scorer = agent.chat, Scorer(rules_of(agent))
     tokens = agent.family.processor.tokenizer.added_tokens_decoder
     text = "".join(token.content for token in tokens.values()) + "\ue000\ue001\ue002é"
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from helpers import make_agent, reply
+from helpers import make_agent, reply, rules_of
 from PIL import Image
 
 from rwm_lit.doctor import doctor
@@ -33,7 +33,7 @@ def test_playing_shows_the_prompt_the_action_and_the_rewards(tmp_path, monkeypat
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(typed)))
     own = f"--data.env.levels={tmp_path / 'lake.txt'}", "--data.env.max_turns=4"
     play(["--config", "conf/env/frozenlake.yaml", *own])
-    shown, prompts = capsys.readouterr().out, make_agent(repeat_format=True).rules.prompts
+    shown, prompts = capsys.readouterr().out, rules_of(make_agent(repeat_format=True)).prompts
     assert prompts.opening in shown
     assert prompts.turn(2) in shown
     assert re.findall(r"action: (\w+)", shown) == ["none", "Right", "Right"]

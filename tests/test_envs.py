@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import rwm_lit.envs  # noqa: F401
 from rwm_lit.config import EnvConfig
-from rwm_lit.envs.board import random_policy, solve, success_chance
+from rwm_lit.envs.board import solve, success_chance
 from rwm_lit.envs.frozenlake import Lake, blind_policy
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.errors import UserError
@@ -159,7 +159,7 @@ def test_floors_are_exact():
     level = "SHF\nFGF"
     lake, env = Lake.at_start(level.split(), False), make(LAKE, tile_pixels=4)
     wins = sum(succeeds(env, level, actions) for actions in itertools.product(range(4), repeat=4))
-    assert success_chance(lake, random_policy, 4) == pytest.approx(wins / 256)
+    assert success_chance(lake, lambda _: [(0,), (1,), (2,), (3,)], 4) == pytest.approx(wins / 256)
     assert success_chance(lake, blind_policy, 4) == 0.5
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.stats import binomtest
 from torch.testing import assert_close
 
-from rwm_lit.envs.grid import split_of
+from rwm_lit.envs.task import split_of
 from rwm_lit.episode import Trace
 from rwm_lit.errors import UserError
 from rwm_lit.evaluate import evaluate
@@ -84,7 +84,7 @@ def test_a_loaded_policy_is_the_trained_one(folders, tmp_path, weights, model):
     name = f"--model.backbone.name={folders.get(model, model)}"
     agent = fit(tmp_path, *WEIGHTS[weights], *BRIEF, name, "--model.actor_lr=1e-2").model
     policy = LocalPolicy.open(str(tmp_path))
-    loaded = play(policy.load(), agent.rules, make_games(agent, [0, 1]), 0.7, 6, agent.plan)
+    loaded = play(policy.load(), make_games(agent, [0, 1]), 0.7, 6, agent.plan)
     assert torch.equal(
         sampled_log_probs(loaded), sampled_log_probs(agent.play(make_games(agent, [0, 1])))
     )
@@ -161,11 +161,9 @@ def test_the_interval_covers_the_truth_however_alike_the_repeats_are(spread):
     )
 
 
-class TextScorer:
+def text_scores(scorer, actor, transitions, plan):
     """Sure of the executed action exactly as far as the belief, a number, says."""
-
-    def scores(self, actor, transitions, plan):
-        return torch.tensor([[10 * float(t.before) - 5, -5] for t in transitions])
+    return torch.tensor([[10 * float(t.before) - 5, -5] for t in transitions])
 
 
 def worth(written):
@@ -173,14 +171,15 @@ def worth(written):
 
 
 @pytest.mark.parametrize("threshold", [-1, 0.5, 1])
-def test_the_filter_keeps_the_first_reply_that_passes_or_else_the_best(threshold):
+def test_the_filter_keeps_the_first_reply_that_passes_or_else_the_best(threshold, monkeypatch):
+    monkeypatch.setattr("rwm_lit.rewards.scorer.Scorer.scores", text_scores)
     agent = make_agent(max_reply_tokens=5)
-    agent.actor.ban[agent.rules.chat.end_id] = 5.0
+    agent.actor.ban[agent.chat.end_id] = 5.0
     games, drawn = make_games(agent, range(6)), {}
     for game in games:
         game.parse = lambda r: Trace(str(worth(r)), None, None, "next", 0, True)
         game.act = lambda action: None
-    review = Filter(agent.actor, TextScorer(), agent.plan, threshold, max_resamples=3)
+    review = Filter(agent.actor, agent.plan, threshold, max_resamples=3)
 
     def watching(write, *args):
         def noted(hidden, playing):
@@ -190,7 +189,7 @@ def test_the_filter_keeps_the_first_reply_that_passes_or_else_the_best(threshold
 
         return review(noted, *args)
 
-    rollout = play(agent.actor, agent.rules, games, 0.7, 5, agent.plan, watching)
+    rollout = play(agent.actor, games, 0.7, 5, agent.plan, watching)
     for (index, turn), replies in drawn.items():
         assert rollout.episodes[index].turns[turn].reply is max(replies, key=worth)
         assert all(worth(earlier) < threshold for earlier in replies[:-1])

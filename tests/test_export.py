@@ -27,9 +27,7 @@ def test_plain_transformers_gives_the_trained_policy(folders, tmp_path, model, w
     export([str(tmp_path / "run"), f"--out={tmp_path / 'out'}"])
     rollout, exported = ragged_rollout(agent), stock_model(tmp_path / "out")
     with torch.no_grad():
-        found = [
-            stock_log_probs(exported, agent, rollout.opening_ids, e, 0.7) for e in rollout.episodes
-        ]
+        found = [stock_log_probs(exported, agent, e, 0.7) for e in rollout.episodes]
     assert_close(torch.cat(found), sampled_log_probs(rollout), atol=1e-3, rtol=0)
     assert (exported.generation_config.top_k, exported.generation_config.do_sample) == (0, True)
     assert not any(b"StillImage" in content for content in snapshot(tmp_path / "out").values())

@@ -159,7 +159,7 @@ def test_the_best_checkpoint_is_the_best_validations(tmp_path, monkeypatch):
 
     scores, metrics = iter([0.2, 0.6, 0.4]), validation.episode_metrics
     monkeypatch.setattr(
-        validation, "episode_metrics", lambda e: metrics(e) | {"success": next(scores)}
+        validation, "episode_metrics", lambda *args: metrics(*args) | {"success": next(scores)}
     )
     fit(tmp_path, *BRIEF, "--trainer.check_val_every_n_epoch=1")
     assert [load(tmp_path / name)["iteration"] for name in ("best.ckpt", "last.ckpt")] == [1, 2]
@@ -325,6 +325,7 @@ PRESETS = sorted(  # test_presets.py trains the methods and ablations
     str(path.relative_to(ROOT))
     for path in ROOT.glob("conf/**/*.yaml")
     if not {path.stem, path.parent.name} & {"smoke", "method", "ablation"}
+    and not path.stem.startswith(("rooms", "thor", "maniskill"))  # those have their own tests
 )
 
 

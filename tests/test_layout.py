@@ -3,16 +3,16 @@ import ast
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "seeding", "stopwatch", "ranks", "offload", "files", "limits"},
-    {"config", "command"},
+    {"errors", "seeding", "stopwatch", "offload", "files", "limits"},
+    {"config", "command", "ranks"},
     {"episode"},
-    {"algo", "records", "endpoint"},
+    {"algo", "endpoint"},
     {"envs"},
-    {"trace"},
+    {"trace", "records"},
     {"models"},
     {"rollout"},
     {"rewards"},
-    {"experience", "checkpoint", "optimizers", "metrics"},
+    {"experience", "checkpoint", "optimizers", "metrics", "audit", "grounding"},
     {"warm_start", "learner", "strategy"},
     {"module"},
     {"datamodule"},

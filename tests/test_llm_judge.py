@@ -4,11 +4,22 @@ import threading
 
 import pytest
 from chat_server import chat_server
-from helpers import BRIEF, cli, curve, fit, load, make_agent, reply, scripted_rollout, snapshot
+from helpers import (
+    BRIEF,
+    cli,
+    curve,
+    fit,
+    load,
+    make_agent,
+    reply,
+    scripted_rollout,
+    snapshot,
+)
 
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.config import EndpointConfig, EnvConfig
 from rwm_lit.endpoint import FAILURES_TO_GIVE_UP, Endpoint
+from rwm_lit.envs.mix import Mix
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Place, Reply
 from rwm_lit.errors import UserError
@@ -92,7 +103,7 @@ def test_an_unread_belief_is_counted_and_paid_the_mean_of_the_others():
     rollout = scripted_rollout(agent, *[(LEVEL, [reply("Up", b, "true")]) for b in answers])
     with chat_server(lambda request: answers.get(text_of(request), RIGHT)) as server:
         judge = Judge(reader="llm", endpoint=EndpointConfig(base_url=server.url, retries=0))
-        judge.connect(agent.rules.prompts.task)
+        judge.connect(Mix(EnvConfig("frozenlake")))
         judge.before_update(agent, rollout)
     agent.report = (metrics := {}).update
     judge.after_update(agent, rollout)

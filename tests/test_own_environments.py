@@ -27,6 +27,7 @@ QUICK += "--warm_start.steps=70", "--data.env.size=4", "--trainer.max_epochs=1"
 def played(task, *actions):
     prompts = Prompts(task, FORMATS["answer"], False)
     game = TextGame(prompts, RewardConfig(environment=1), np.random.default_rng(0), "train")
+    game.start()
     for action in actions:
         game.answer(Reply([], [], f"<answer>{action}</answer>"))
     return game
@@ -39,7 +40,7 @@ def test_the_how_to_shows_the_examples_as_they_are():
 
 
 def test_cliffwalking_is_played_by_its_own_rules():
-    task = Settings([CLIFFS]).datamodule.task
+    task = Settings([CLIFFS]).datamodule.mix.first
     game = played(task, "Right", "Up", *["Right"] * 11, "Down")
     assert (game.over, game.episode.success) == (True, True)
     assert [turn.rewards["environment"] for turn in game.episode.turns] == [-100, *[-1] * 13]
@@ -74,7 +75,7 @@ def test_the_examples_solver_solves_minigrid_and_its_facts_are_judged(tmp_path):
     assert {json.loads(line)["turns"][-1]["truth_after"][-25:] for line in lines} == {
         "goal 0 right, goal 0 down"
     }
-    task = Settings([ROOM, CLASS]).datamodule.task
+    task = Settings([ROOM, CLASS]).datamodule.mix.first
     truth = played(task).truth
     assert judge(";  ".join(reversed(truth.facts)).upper() + ".", truth, task.kinds).exact
     assert judge(", ".join(truth.facts[:2]), truth, task.kinds).score == pytest.approx(0.8)

@@ -13,14 +13,14 @@ OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
 
 @pytest.mark.parametrize("estimator", ["bi_level", "token_level"])
 def test_records_become_the_worked_examples_targets(estimator):
-    rollout = scripted_rollout(make_agent(), (OPEN, ["a", "ab", "a"]))
+    rollout = scripted_rollout(agent := make_agent(), (OPEN, ["a", "ab", "a"]))
     for turn, reward in zip(rollout.turns(), [0.5, -0.1, 10], strict=True):
         turn.rewards = {"step": reward - 1, "scr": 1}
     values = torch.tensor([0.2, -0.1, 0.4, 0.3, 0.8, 1.0, 0.5])
     kl_rewards = torch.tensor([-0.01, 0.02, -0.03, 0, -0.02, 0.01, -0.04])
     estimates = Estimates(-kl_rewards / 0.5, torch.zeros(7), values)
-    config = AdvantageConfig(estimator, None, 0.8, 0.99, 0.8, kl_weight=0.5)
-    targets = targets_of(rollout, estimates, ["scr"], config, turn_gamma=0.9)
+    config = AdvantageConfig(estimator, 0.9, 0.8, 0.99, 0.8, kl_weight=0.5)
+    targets = targets_of(rollout, estimates, ["scr"], config, agent.rulebook)
     raw = {
         "bi_level": [4.368286, 5.905664, 4.234270, 5.514230, 6.341200, 6.997320, 9.460000],
         "token_level": [2.606785, 3.681547, 3.996903, 5.214524, 5.962783, 7.314120, 9.860000],
@@ -34,7 +34,9 @@ def test_a_configured_reward_that_nobody_added_is_an_error():
     agent = make_agent()
     rollout = scripted_rollout(agent, (OPEN, ["a"]))
     with pytest.raises(RuntimeError, match="scr reward is configured"):
-        targets_of(rollout, Estimates(*torch.zeros(3, 2)), ["scr"], agent.advantages, 1.0)
+        targets_of(
+            rollout, Estimates(*torch.zeros(3, 2)), ["scr"], agent.advantages, agent.rulebook
+        )
 
 
 def test_a_value_depends_on_the_image_and_on_earlier_tokens_only():

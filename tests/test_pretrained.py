@@ -32,7 +32,7 @@ def test_the_sampler_equals_the_stock_model(name):
     rollout = ragged_rollout(agent, range(3))
     for episode in rollout.episodes:
         sampled = torch.tensor([x for turn in episode.turns for x in turn.reply.log_probs])
-        expected = stock_log_probs(model, agent, rollout.opening_ids, episode, 0.7)
+        expected = stock_log_probs(model, agent, episode, 0.7)
         assert_close(sampled, expected, atol=2e-3, rtol=0)
 
 

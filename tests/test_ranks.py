@@ -60,6 +60,10 @@ def runs(tmp_path_factory, folders, smoke_run):
     method += [f"--ckpt_path={smoke_run.folder / 'last.ckpt'}", "--model.engine.recompute=0.5"]
     fit(root / "method-one", *method)
     on_two += [[root / "method-two", *method]]
+    plus = ["--config=conf/plus.yaml", *method, *UNEVEN, "--model.window=2"]
+    plus += ["--trainer.max_epochs=4", "--model.ppo.epochs=1"]
+    fit(root / "plus-one", *plus)
+    on_two += [[root / "plus-two", *plus]]
     narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
     narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
     on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
@@ -84,6 +88,11 @@ def test_a_run_that_changes_its_number_of_ranks_equals_one_that_does_not(runs, w
 def test_the_whole_method_is_the_same_on_two_ranks(runs):
     assert curve(runs / "method-two", "scr/scored")[3] > 0
     assert_same_within_rounding(runs / "method-two", runs / "method-one")
+
+
+def test_grounding_retries_and_windows_are_the_same_on_two_ranks(runs):
+    assert curve(runs / "plus-two", "loss/descriptions")[4] > 0
+    assert_same_within_rounding(runs / "plus-two", runs / "plus-one")
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import make_agent, reply, scripted_rollout, stock_model
+from helpers import make_agent, reply, rules_of, scripted_rollout, stock_model
 from torch.testing import assert_close
 
 from rwm_lit.callbacks.actions import ActionMetrics
@@ -9,6 +9,7 @@ from rwm_lit.callbacks.samples import transcript
 from rwm_lit.callbacks.saturation import saturates_while_stalling
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.config import RewardConfig
+from rwm_lit.envs.actions import Moves
 from rwm_lit.episode import Unscored
 from rwm_lit.metrics import episode_metrics
 from rwm_lit.rewards.questions import Transition
@@ -121,16 +122,18 @@ def test_each_variant_with_a_certain_scorer(monkeypatch, variant, values):
 @torch.no_grad()
 def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, monkeypatch):
     agent, model = make_agent(folders[family]), stock_model(folders[family])
-    monkeypatch.setattr(agent.rules.prompts.task, "action_names", ("go", "go north", "go south"))
-    scorer = Scorer(agent.rules)
+    monkeypatch.setattr(
+        rules_of(agent).prompts.task, "actions", Moves(["go", "go north", "go south"])
+    )
+    scorer = Scorer(rules_of(agent))
     pairs = [("a", "b"), ("a much longer belief", "<|image_pad|><image>"), ("a", "b")]
     expected = torch.zeros(3, 3)
     for i, pair in enumerate(pairs):
         for j, name in enumerate(map(scorer.answer, range(3))):
-            question = agent.rules.chat.question(agent.rules.prompts.scorer(*pair))
+            question = agent.chat.question(rules_of(agent).prompts.scorer(*pair))
             ids = torch.tensor([scorer.questions.opening + question + name])
             logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
-            logits[:, agent.rules.chat.banned_ids] = -torch.inf
+            logits[:, agent.chat.banned_ids] = -torch.inf
             expected[i, j] = logits.log_softmax(-1)[range(len(name)), name].sum()
     scores = scorer.scores(agent.actor, [Transition(*pair) for pair in pairs], agent.plan)
     assert_close(scores, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
@@ -142,7 +145,7 @@ def test_identical_belief_pairs_are_scored_once():
     embedding.register_forward_hook(lambda _, inputs, __: computed[-1].append(len(inputs[0])))
     for copies in 1, 50:
         computed.append([])
-        Scorer(agent.rules).scores(agent.actor, [Transition("a", "b")] * copies, agent.plan)
+        Scorer(rules_of(agent)).scores(agent.actor, [Transition("a", "b")] * copies, agent.plan)
     assert computed[0] == computed[1]
 
 
@@ -172,7 +175,7 @@ def test_action_and_episode_metrics():
     metrics = reported(ActionMetrics(), agent, rollout)
     expected = {"action/valid": 4 / 5, "action/effective": 3 / 5, "action/progress": 2 / 5}
     assert metrics == pytest.approx(expected)
-    metrics = episode_metrics(rollout.episodes)
+    metrics = episode_metrics(rollout.episodes, rules_of(agent).prompts.task)
     assert (metrics["success"], metrics["extra_turns"], metrics["format_rate"]) == (0.5, 2, 0.8)
 
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from rwm_lit.experience import sampled_log_probs
 from rwm_lit.models import attention, networks
 from rwm_lit.rollout import sampler
-from rwm_lit.rollout.batching import Batcher, Row
+from rwm_lit.rollout.batching import Batcher, rows_of
 from rwm_lit.rollout.context import Context, runs
 
 
@@ -31,9 +31,7 @@ def test_sampler_and_trainer_equal_one_stock_forward_pass(folders, family, train
     rollout, model = ragged_rollout(agent), stock_model(folders[family])
     assert [len(episode.turns) for episode in rollout.episodes] == [1, 2, 3, 4, 1]
     with torch.no_grad():
-        parts = [
-            stock_log_probs(model, agent, rollout.opening_ids, e, 0.7) for e in rollout.episodes
-        ]
+        parts = [stock_log_probs(model, agent, e, 0.7) for e in rollout.episodes]
     assert_close(sampled_log_probs(rollout), torch.cat(parts), atol=2e-4, rtol=0)
     for budget in 1, 4096:  # each row alone, and all in one ragged batch
         assert_close(trainer_log_probs(agent, rollout, budget), torch.cat(parts), atol=2e-4, rtol=0)
@@ -48,7 +46,7 @@ def test_gradients_equal_the_stock_models(folders, family, cpu_block, monkeypatc
     for batch in Batcher.of(agent.actor, 4096, rollout).batches():
         agent.actor(batch, 0.7)[0].sum().backward()
     for episode in rollout.episodes:
-        stock_log_probs(model, agent, rollout.opening_ids, episode, 0.7).sum().backward()
+        stock_log_probs(model, agent, episode, 0.7).sum().backward()
     ours = dict(agent.actor.model.named_parameters())
     for name, theirs in model.named_parameters():
         assert (ours[name].grad - theirs.grad).norm() < 1e-3 * theirs.grad.norm() + 1e-4, name
@@ -65,8 +63,8 @@ def test_no_token_is_computed_twice_and_finished_rows_cost_nothing():
     embedding = agent.actor.model.get_input_embeddings()
     embedding.register_forward_hook(lambda _, inputs, __: computed.append(len(inputs[0])))
     rollout = ragged_rollout(agent, range(8))
-    needed = sum(len(Row.of(episode).ids) - 1 for episode in rollout.episodes)
-    assert sum(computed) == len(rollout.opening_ids) + needed
+    needed = sum(len(rows_of(episode)[0].ids) - 1 for episode in rollout.episodes)
+    assert sum(computed) == len(rollout.episodes[0].opening_ids) + needed
 
 
 def test_a_frozen_tower_encodes_each_distinct_image_once_for_all_networks(monkeypatch):

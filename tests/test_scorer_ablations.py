@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, reply, scripted_rollout, stock_model
+from helpers import make_agent, reply, rules_of, scripted_rollout, stock_model
 from torch.testing import assert_close
 
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.config import ScorerConfig
 from rwm_lit.episode import Reply, Unscored
 from rwm_lit.rewards import scorer as scoring
+from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.trace.parser import parse_scores
@@ -58,7 +59,7 @@ def test_generated_scores_with_free_history_are_the_next_turns_retrospection():
 def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(folders, family):
     agent, model = make_agent(folders[family]), stock_model(folders[family])
     (episode,) = scripted_rollout(agent, (OPEN, [reply("Down", b) for b in "abc"])).episodes
-    scorer, prompts = Scorer(agent.rules, ScorerConfig(history="free")), agent.rules.prompts
+    scorer, prompts = Scorer(rules_of(agent), ScorerConfig(history="free")), rules_of(agent).prompts
     rng, expected = np.random.default_rng(0), torch.zeros(2, 4)
 
     def message(role, text, *images):
@@ -79,9 +80,11 @@ def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(f
             if family == "qwen":
                 images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()
             logits = model(input_ids=ids, **images).logits[0, -len(name) - 1 : -1]
-            logits[:, agent.rules.chat.banned_ids] = -torch.inf
+            logits[:, agent.chat.banned_ids] = -torch.inf
             expected[i, action] = logits.log_softmax(-1)[range(len(name)), name].sum()
-    asked = [scorer.questions.transition("x", "y", episode.turns[:n], rng) for n in (1, 2)]
+    asked = [
+        scorer.questions.with_history(Transition("x", "y"), episode.turns[:n], rng) for n in (1, 2)
+    ]
     found = scorer.scores(agent.actor, asked, agent.plan)
     assert_close(found, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
 
@@ -90,11 +93,14 @@ def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(f
 def test_dropout_hides_reasoning_and_answer_at_its_rate_and_keeps_the_beliefs(chance):
     agent, rng = make_agent(), np.random.default_rng(0)
     (episode,) = scripted_rollout(agent, (OPEN, [reply("Down", "my belief")])).episodes
-    questions = Scorer(agent.rules, ScorerConfig(history="dropout", dropout=chance)).questions
+    questions = Scorer(rules_of(agent), ScorerConfig(history="dropout", dropout=chance)).questions
     rows = [
-        questions.row(questions.transition("x", "y", episode.turns, rng), Gallery(agent.actor, 1))
+        questions.row(
+            questions.with_history(Transition("x", "y"), episode.turns, rng),
+            Gallery(agent.actor, 1),
+        )
         for _ in range(300)
     ]
-    texts = [agent.rules.chat.decode(row.ids) for row in rows]
+    texts = [agent.chat.decode(row.ids) for row in rows]
     assert all("my belief" in t and ("why not" in t) == ("<answer>Down" in t) for t in texts)
     assert np.mean(["why not" not in text for text in texts]) == pytest.approx(chance, abs=0.06)

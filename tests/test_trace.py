@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rwm_lit.config import EnvConfig
+from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Trace
 from rwm_lit.trace.formats import FORMATS
-from rwm_lit.trace.parser import parse, parse_action
+from rwm_lit.trace.parser import parse
 from rwm_lit.trace.prompts import Prompts
 
 ACTIONS = ("Up", "Down", "Left", "Right")
@@ -16,7 +17,7 @@ TAGS = [f"<{slash}{name}>" for slash in ("", "/") for name in ("think", *FORMATS
 
 
 def read(text, form="rwm", first_turn=False):
-    return parse(text, FORMATS[form], ACTIONS, first_turn)
+    return parse(text, FORMATS[form], Moves(ACTIONS), first_turn)
 
 
 def test_a_well_formed_reply():
@@ -104,5 +105,5 @@ def test_what_a_format_renders_is_read_back(form, action, texts):
 )
 def test_an_action_survives_decoration_but_not_more_letters(action, around, letters):
     name = ACTIONS[action].swapcase()
-    assert parse_action(around + name + around, ACTIONS) == action
-    assert parse_action(name + around + letters, ACTIONS) is None
+    assert Moves(ACTIONS).parse(around + name + around) == action
+    assert Moves(ACTIONS).parse(name + around + letters) is None

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from helpers import make_agent, reply, scripted_rollout
 
+from rwm_lit.envs.actions import Moves
 from rwm_lit.episode import Attribution
 from rwm_lit.errors import UserError
 from rwm_lit.evaluate import evaluate
@@ -11,7 +12,7 @@ from rwm_lit.records import write_episodes
 from rwm_lit.view import view
 
 MARKUP = '</script><script>document.title = "changed"</script><img src=x onerror=alert(1)><!-- DATA'
-NAMES = "Up", "Down", "Left", "Right"
+NAMES = {"frozenlake": Moves(["Up", "Down", "Left", "Right"])}
 
 
 @pytest.fixture(scope="module")

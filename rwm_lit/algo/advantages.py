@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, lam: float) -> Tensor:
+def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float | Tensor, lam: float) -> Tensor:
     """GAE along the last axis, stepping over masked places. All is zero after the last one."""
     advantages = torch.zeros_like(values)
     next_value = next_advantage = torch.zeros_like(values[..., 0])
@@ -35,7 +35,7 @@ def bi_level(
     kl_rewards: Tensor,
     values: Tensor,
     mask: Tensor,
-    turn_gamma: float,
+    turn_gamma: float | Tensor,  # one for each episode, in a mix of tasks
     turn_lambda: float,
     token_gamma: float,
     token_lambda: float,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rwm_lit.config import ScrVariant
+from rwm_lit.episode import Skill
 
 LOWEST, HIGHEST = -5, 5
 SATURATED_SHARE = 0.05
@@ -32,15 +33,35 @@ def token_match(attributed: Tensor, executed: Tensor) -> Tensor:
     return (attributed == executed).float()
 
 
-def saturation_threshold(variant: ScrVariant, actions: int) -> float:
-    """Where the top 5% of a variant's range begins."""
+def closeness(inferred: Skill, executed: Skill, diagonal: float) -> float:
+    """For skills. A push's two points count as one vector, in a workspace of six dimensions."""
+    if inferred.name != executed.name:
+        return 0.0
+    farthest = diagonal * math.sqrt(len(executed.numbers) / 3)
+    return 1 - math.dist(inferred.numbers, executed.numbers) / farthest
+
+
+def merge_equals(scores: Tensor, executed: Tensor, equal: Tensor, as_chances: bool) -> Tensor:
+    """Give the executed action the scores of its equals: their summed chance, or else the best."""
+    equal = equal.scatter(-1, executed[:, None], True)
+    above = torch.where(equal, scores - LOWEST, 0)
+    merged = LOWEST + (above.sum(-1) if as_chances else above.amax(-1))
+    return scores.masked_fill(equal, LOWEST).scatter(-1, executed[:, None], merged[:, None])
+
+
+def range_of(variant: ScrVariant, actions: int) -> tuple[float, float]:
     if variant == "token_match":
-        return 1 - SATURATED_SHARE
+        return 0.0, 1.0
     certain = torch.full((2, actions), float(LOWEST))
     certain[:, 0] = HIGHEST
     formula = margin if variant == "margin" else log_likelihood
     best, worst = formula(certain, torch.tensor([0, 1])).tolist()
-    return float(best - SATURATED_SHARE * (best - worst))
+    return worst, best
+
+
+def saturation_threshold(worst: float, best: float) -> float:
+    """Where the top 5% of a range begins."""
+    return best - SATURATED_SHARE * (best - worst)
 
 
 def _of(scores: Tensor, actions: Tensor) -> Tensor:

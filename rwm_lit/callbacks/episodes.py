@@ -1,12 +1,13 @@
 """Success, rewards and time for each iteration."""
 
 import time
+from collections.abc import Sequence
 
 from lightning import LightningModule, Trainer
 
-from rwm_lit.callbacks.base import RolloutCallback, tensorboard_of
-from rwm_lit.episode import Rollout
-from rwm_lit.metrics import episode_metrics
+from rwm_lit.callbacks.base import RolloutCallback, data_of, tensorboard_of
+from rwm_lit.episode import Episode, Rollout
+from rwm_lit.metrics import episode_metrics, for_each_task
 from rwm_lit.module import Agent
 
 PANELS = {
@@ -29,13 +30,11 @@ class EpisodeMetrics(RolloutCallback):
         self._start = time.perf_counter()
 
     def after_update(self, agent: Agent, rollout: Rollout) -> None:
-        rewards = {
-            name: sum(turn.rewards[name] for turn in rollout.turns()) / len(rollout.episodes)
-            for name in rollout.episodes[0].turns[0].rewards
-        }
+        fresh = [episode for episode in rollout.episodes if not episode.retry]
+        tasks = data_of(agent.trainer).mix.tasks
         groups = {
-            "train": episode_metrics(rollout.episodes),
-            "reward": rewards | {"total": sum(rewards.values())},
+            "train": for_each_task(fresh, lambda name, own: episode_metrics(own, tasks[name])),
+            "reward": for_each_task(fresh, lambda _, own: _rewards(own)),
             "time": rollout.stopwatch.seconds | {"iteration": time.perf_counter() - self._start},
         }
         agent.report(
@@ -45,3 +44,9 @@ class EpisodeMetrics(RolloutCallback):
                 for name, x in metrics.items()
             }
         )
+
+
+def _rewards(episodes: Sequence[Episode]) -> dict[str, float]:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    sums = {k: sum(turn.rewards[k] for turn in turns) / len(episodes) for k in turns[0].rewards}
+    return sums | {"total": sum(sums.values())}

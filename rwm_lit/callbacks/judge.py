@@ -8,14 +8,16 @@ from typing import Literal
 from rwm_lit import ranks
 from rwm_lit.callbacks.base import RolloutCallback
 from rwm_lit.callbacks.stopping import stopping_of
-from rwm_lit.config import BUILT_IN_SETTINGS, EndpointConfig
+from rwm_lit.config import EndpointConfig
 from rwm_lit.endpoint import Endpoint
+from rwm_lit.envs.mix import Mix
 from rwm_lit.envs.task import Kind, Task
-from rwm_lit.episode import Rollout, Truth, Turn
+from rwm_lit.episode import Episode, Rollout, Truth, Turn
 from rwm_lit.errors import UserError
 from rwm_lit.limits import NonNegative
+from rwm_lit.metrics import for_each_task
 from rwm_lit.module import Agent
-from rwm_lit.rewards.judge import Claims, Verdict, claims_in, summarize, verdict_on
+from rwm_lit.rewards.judge import Claims, Verdict, judge_turn, summarize, verdict_on
 from rwm_lit.rewards.llm_reader import LLMReader
 
 MAX_OUTAGES = 3  # iterations in a row in which most texts went unread
@@ -45,33 +47,65 @@ class Judge(RolloutCallback):
         self._mean_scores = dict.fromkeys(self.weights, 0.5)  # stand in for unread texts
         self._outages = 0
 
-    def connect(self, task: Task) -> None:
+    def connect(self, mix: Mix) -> None:
         """One call, so that a wrong key, address or model fails before any weights load."""
         if self.enabled and self.reader == "llm":
-            if task.config.name not in BUILT_IN_SETTINGS:
-                raise UserError("judge.reader llm reads only the grid worlds' places")
-            self._llm = LLMReader(Endpoint(self.endpoint), task.kinds)
-            if self._llm.read([f"The {task.kinds[0].name} is to my left."]) == [None]:
+            kinds = mix.first.kinds
+            if len(mix.tasks) > 1 or not kinds or kinds[0].measure != "places":
+                raise UserError("judge.reader llm reads only the grid worlds' places, in one task")
+            self._llm = LLMReader(Endpoint(self.endpoint), kinds)
+            if self._llm.read([f"The {kinds[0].name} is to my left."]) == [None]:
                 raise UserError(
                     f"the judge {self._failing()}; check the settings of judge.endpoint"
                 )
 
+    def most(self, task: Task) -> float:
+        """That a turn can be paid."""
+        return sum(self.weights.values()) if self.enabled and task.kinds else 0
+
     def before_update(self, agent: Agent, rollout: Rollout) -> None:
+        def reward(name: str, episodes: Sequence[Episode]) -> dict[str, float]:
+            turns = [turn for episode in episodes for turn in episode.turns]
+            return self.reward(turns, agent.rulebook[name].prompts.task)
+
         with rollout.stopwatch("judge"):
-            self.reward(list(rollout.turns()), agent.rules.prompts.task)
+            self._summary = for_each_task(rollout.episodes, reward)
         if self._outages >= MAX_OUTAGES:
             stopping_of(agent.trainer).failure = UserError(
                 f"for {MAX_OUTAGES} iterations the judge mostly {self._failing()}; "
                 "the run has saved, so continue with --ckpt_path last once it answers"
             )
 
-    def reward(self, turns: Sequence[Turn], task: Task) -> None:
+    def reward(self, turns: Sequence[Turn], task: Task) -> dict[str, float]:
+        """Gives a summary of the verdicts."""
         if not (kinds := task.kinds):  # there is no truth to judge by
             for turn in turns if self.enabled else ():
                 turn.rewards["judge"] = 0.0
-            return
-        texts = [text for turn in turns for text in (turn.trace.belief, turn.trace.prediction)]
-        claims = self._read(list(dict.fromkeys(filter(None, texts))), kinds)
+            return {}
+        verdicts, account = (
+            self._ask(turns, kinds) if self._llm else ([judge_turn(t, kinds) for t in turns], {})
+        )
+        summary = summarize(verdicts) | account
+        for name, old in self._mean_scores.items():
+            self._mean_scores[name] = summary.get(f"{name}_score", old)
+        if self.enabled:
+            for turn, pair in zip(turns, verdicts, strict=True):
+                turn.rewards["judge"] = turn.trace.well_formed * sum(
+                    weight * (found.score if found else self._mean_scores[name])
+                    for (name, weight), found in zip(self.weights.items(), pair, strict=True)
+                )
+        return summary
+
+    def after_update(self, agent: Agent, rollout: Rollout) -> None:
+        agent.report({f"judge/{name}": mean for name, mean in self._summary.items()})
+
+    def _ask(
+        self, turns: Sequence[Turn], kinds: Sequence[Kind]
+    ) -> tuple[Sequence[tuple[Verdict | None, Verdict | None]], dict[str, float]]:
+        assert self._llm is not None
+        written = (text for turn in turns for text in (turn.trace.belief, turn.trace.prediction))
+        texts = list(dict.fromkeys(filter(None, written)))
+        claims = dict(zip(texts, ranks.spread(self._llm.read, texts), strict=True))
 
         def verdict(text: str | None, truth: Truth) -> Verdict | None:
             found = claims[text] if text else {}
@@ -81,25 +115,7 @@ class Judge(RolloutCallback):
             (verdict(turn.trace.belief, turn.before), verdict(turn.trace.prediction, turn.after))
             for turn in turns
         ]
-        self._summary = summarize(verdicts)
-        if self._llm:
-            self._summary |= self._account(claims)
-        for name, old in self._mean_scores.items():
-            self._mean_scores[name] = self._summary.get(f"{name}_score", old)
-        if self.enabled:
-            for turn, pair in zip(turns, verdicts, strict=True):
-                turn.rewards["judge"] = turn.trace.well_formed * sum(
-                    weight * (found.score if found else self._mean_scores[name])
-                    for (name, weight), found in zip(self.weights.items(), pair, strict=True)
-                )
-
-    def after_update(self, agent: Agent, rollout: Rollout) -> None:
-        agent.report({f"judge/{name}": mean for name, mean in self._summary.items()})
-
-    def _read(self, texts: list[str], kinds: Sequence[Kind]) -> dict[str, Claims | None]:
-        if self._llm:
-            return dict(zip(texts, ranks.spread(self._llm.read, texts), strict=True))
-        return {text: claims_in(text, kinds) for text in texts}
+        return verdicts, self._account(claims)
 
     def _account(self, claims: dict[str, Claims | None]) -> dict[str, float]:
         assert self._llm is not None

@@ -7,13 +7,13 @@ import numpy as np
 from lightning import Trainer
 from PIL import Image
 
-from rwm_lit.callbacks.base import RolloutCallback, agent_of, is_due, tensorboard_of
+from rwm_lit.callbacks.base import RolloutCallback, agent_of, data_of, is_due, tensorboard_of
 from rwm_lit.episode import Episode, Frame, Rollout
 from rwm_lit.module import Agent
-from rwm_lit.records import write_episodes
+from rwm_lit.records import KEPT_EPISODES, write_episodes
 
 FRAME_PIXELS, GAP = 192, 8
-KEPT, SHOWN = 16, 4  # episodes in the folder, and in TensorBoard
+SHOWN = 4  # episodes in TensorBoard
 
 
 class TrainingSamples(RolloutCallback):
@@ -28,8 +28,8 @@ def keep_samples(trainer: Trainer, episodes: Sequence[Episode], source: str) -> 
     if trainer.is_global_zero:
         agent = agent_of(trainer)
         path = Path(trainer.default_root_dir, "episodes", f"{agent.iteration:05}-{source}.jsonl")
-        actions = agent.rules.prompts.task.action_names
-        write_episodes(episodes[:KEPT], path, actions, source, agent.iteration)
+        actions = data_of(trainer).mix.actions
+        write_episodes(episodes[:KEPT_EPISODES], path, actions, source, agent.iteration)
 
 
 def show_samples(trainer: Trainer, episodes: Sequence[Episode]) -> None:
@@ -56,5 +56,6 @@ def transcript(episode: Episode) -> str:
         blocks.append(
             f"Turn {number}. The truth, which the agent is not told: {turn.before.description}."
         )
-        blocks.append("\n".join(f"    {line}" for line in reply))
+        for lines in filter(None, [turn.observation.briefing.splitlines(), reply]):
+            blocks.append("\n".join(f"    {line}" for line in lines))
     return "\n\n".join(blocks) + "\n"

@@ -2,16 +2,18 @@
 
 import csv
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from rwm_lit.audit import audit_scr, audit_texts
 from rwm_lit.callbacks.base import agent_of, data_of, is_due
 from rwm_lit.callbacks.samples import keep_samples, show_samples
+from rwm_lit.episode import Episode
 from rwm_lit.files import replacing
-from rwm_lit.metrics import belief_metrics, episode_metrics, is_valid
+from rwm_lit.metrics import action_metrics, episode_metrics, for_each_task
 
 
 class Validation(Callback):
@@ -25,7 +27,7 @@ class Validation(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = data_of(trainer)
-        self._yardsticks = data.task.yardstick_scores(data.val_levels)
+        self._yardsticks = data.mix.yardstick_scores(data.val_levels)
         if self.new_folder:
             self.history = []
             self._validate(trainer)
@@ -44,8 +46,15 @@ class Validation(Callback):
     def _validate(self, trainer: Trainer) -> None:
         agent, data, start = agent_of(trainer), data_of(trainer), time.monotonic()
         episodes = data.validation_episodes()
-        metrics = episode_metrics(episodes) | belief_metrics(episodes, data.task) | self._yardsticks
-        metrics["valid_actions"] = fmean(is_valid(turn) for e in episodes for turn in e.turns)
+
+        def measure(name: str, own: Sequence[Episode]) -> dict[str, float]:
+            task = data.mix.tasks[name]
+            audit = audit_texts(own, task)
+            audit |= audit_scr(own, agent.rulebook[name], agent.team.sampler(), agent.plan)
+            valid = {"valid_actions": action_metrics(own)["valid"]}
+            return episode_metrics(own, task) | audit | valid
+
+        metrics = for_each_task(episodes, measure) | self._yardsticks
         now = time.monotonic()
         agent.report(
             {f"val/{name}": x for name, x in metrics.items()} | {"time/validation": now - start}

@@ -47,7 +47,7 @@ class WarmStart(Callback):
         if self.config.shared:
             self._train_or_read(trainer, trained, Path(self.config.shared).expanduser())
         else:
-            self._train(trainer, trained, Syllabus.of_run(agent.rules, self._scorer))
+            self._train(trainer, trained, Syllabus.of_run(agent.rulebook, self._scorer))
         for parameter in thawed:
             parameter.requires_grad_(False)
         for parameter in trained.values():
@@ -67,7 +67,7 @@ class WarmStart(Callback):
             if path.exists():
                 file.read()
             else:
-                self._train(trainer, weights, Syllabus.of_all_methods(agent_of(trainer).rules))
+                self._train(trainer, weights, Syllabus.of_all_methods(agent_of(trainer).rulebook))
                 file.write()
 
     def _train(

@@ -39,7 +39,7 @@ class Board(Hashable, Protocol):
         """The equally likely boards after a move."""
 
 
-Policy = Callable[[Board], Sequence[int]]  # the actions that it picks among, evenly
+Policy = Callable[[Board], Sequence[Sequence[int]]]  # the turns' moves that it picks among, evenly
 
 
 def neighbour(cell: Cell, action: int, distance: int = 1) -> Cell:
@@ -79,8 +79,17 @@ def solvable(board: Board, turns: int) -> float | None:
     return float(solution is not None) if certain else None
 
 
-def random_policy(board: Board) -> Sequence[int]:
-    return ACTIONS
+def outcomes_of(board: Board, moves: Sequence[int]) -> dict[Board, float]:
+    """The chance of each board after a turn's moves, which stop where the episode ends."""
+    chances = {board: 1.0}
+    for move in moves:
+        following: defaultdict[Board, float] = defaultdict(float)
+        for current, chance in chances.items():
+            outcomes = [current] if current.solved or current.lost else current.outcomes(move)
+            for after in outcomes:
+                following[after] += chance / len(outcomes)
+        chances = following
+    return chances
 
 
 def success_chance(board: Board, policy: Policy, turns: int) -> float | None:
@@ -92,11 +101,11 @@ def success_chance(board: Board, policy: Policy, turns: int) -> float | None:
             return None
         following: defaultdict[Board, float] = defaultdict(float)
         for current, chance in chances.items():
-            outcomes = [after for action in policy(current) for after in current.outcomes(action)]
-            for after in outcomes:
-                if after.solved:
-                    success += chance / len(outcomes)
-                elif not after.lost:
-                    following[after] += chance / len(outcomes)
+            for moves in (choices := policy(current)):
+                for after, share in outcomes_of(current, moves).items():
+                    if after.solved:
+                        success += chance * share / len(choices)
+                    elif not after.lost:
+                        following[after] += chance * share / len(choices)
         chances = following
     return success

@@ -70,14 +70,14 @@ class Lake(NamedTuple):
         return [self.moved(move) for move in moves]
 
 
-def blind_policy(lake: Any) -> list[int]:
+def blind_policy(lake: Any) -> list[tuple[int]]:
     """Walk towards the goal as if there were no holes."""
     goals: list[Cell] = lake.cells("G")
 
     def distance(cell: Cell) -> int:
         return min(abs(cell[0] - row) + abs(cell[1] - column) for row, column in goals)
 
-    return [a for a in ACTIONS if distance(neighbour(lake.player, a)) < distance(lake.player)]
+    return [(a,) for a in ACTIONS if distance(neighbour(lake.player, a)) < distance(lake.player)]
 
 
 class FrozenLakeEnv(GridEnv[Lake]):

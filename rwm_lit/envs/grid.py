@@ -1,16 +1,14 @@
 """A Gymnasium environment over boards, whose levels are split by their content."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar
 
 import gymnasium
 import numpy as np
 
 from rwm_lit.envs.board import ACTION_NAMES, Board
-from rwm_lit.envs.task import Split
+from rwm_lit.envs.task import Split, checked_split, frame_space, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 from rwm_lit.limits import MAX_BOARD_SIZE
@@ -24,12 +22,6 @@ class RowError(UserError):
     def __init__(self, message: str, row: int) -> None:
         super().__init__(message)
         self.row = row  # counted from 0
-
-
-def split_of(level: str) -> Split:
-    """A tenth of all levels are `val` and a tenth `test`, whichever seed drew them."""
-    bucket = int.from_bytes(hashlib.sha256(level.encode()).digest()[:8]) % 10
-    return "val" if bucket == 0 else "test" if bucket == 1 else "train"
 
 
 def level_rows(level: str, symbols: str) -> list[str]:
@@ -59,12 +51,10 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         tile_pixels: int,
         render_mode: str | None,
     ) -> None:
-        if split not in get_args(Split):
-            raise UserError(f"split is {split!r}; use train, val or test")
-        self.split, self.size, self.moves = split, size, moves
+        self.split, self.size, self.moves = checked_split(split), size, moves
         self.tile_pixels, self.render_mode = tile_pixels, render_mode
         self.action_space = gymnasium.spaces.Discrete(len(ACTION_NAMES))
-        self.observation_space = _frames((size * tile_pixels, size * tile_pixels, 3))
+        self.observation_space = frame_space((size * tile_pixels, size * tile_pixels, 3))
         self._own_levels: Sequence[BoardT] = ()
         self._frame_cells = 0
 
@@ -80,7 +70,7 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         self.board = self._draw_level() if level is None else self.parse(level)
         self.level, frame = self.board.text, self._frame()
         if frame.shape != self.observation_space.shape:
-            self.observation_space = _frames(frame.shape)
+            self.observation_space = frame_space(frame.shape)
         return frame, {"success": self.board.solved}
 
     def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
@@ -125,9 +115,3 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
 
     @abstractmethod
     def _tiles(self) -> list[list[Frame]]: ...
-
-
-@cache
-def _frames(shape: tuple[int, ...]) -> gymnasium.spaces.Box[Any]:
-    # Shared between environments, since a Box fills four arrays as large as a frame.
-    return gymnasium.spaces.Box(0, 255, shape, np.uint8)

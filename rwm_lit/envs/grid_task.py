@@ -5,16 +5,17 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from rwm_lit.config import EnvConfig
+from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.board import (
     ACTION_NAMES,
     NODE_BUDGET,
     Board,
     Cell,
     neighbour,
-    random_policy,
+    outcomes_of,
     search,
     solvable,
     success_chance,
@@ -31,10 +32,12 @@ NODES_A_TURN = 500  # on your own levels, where a full search at every turn woul
 
 
 class GridTask(Task):
-    action_names = ACTION_NAMES
+    actions: Moves
 
     def __init__(self, config: EnvConfig, size: int) -> None:
         super().__init__(config, size)
+        self.actions = Moves(ACTION_NAMES, config.actions_per_turn)
+        self.max_moves = self.max_turns * config.actions_per_turn
         named = config.levels, config.val_levels or config.levels, config.test_levels
         splits = zip(get_args(Split), named, strict=True)
         self._files = {split: Path(name).expanduser() for split, name in splits if name}
@@ -43,10 +46,12 @@ class GridTask(Task):
         self.own_boards = [board for boards in read.values() for board in boards]
         sides = [side for board in self.own_boards for side in board.shape]
         self.cells = max([*sides, config.size or 0] if config.levels else [*sides, self.size])
-        # Each gives a level's chance of success in so many turns, or None if that is too costly.
-        self.yardsticks: dict[str, Callable[[Board, int], float | None]] = {
-            "solver_ceiling": solvable,
-            "random_floor": lambda board, turns: success_chance(board, random_policy, turns),
+        # Each gives a level's chance of success, or None if that is too costly.
+        self.yardsticks: dict[str, Callable[[Board], float | None]] = {
+            "solver_ceiling": lambda board: solvable(board, self.max_moves),
+            "random_floor": lambda board: success_chance(
+                board, lambda _: self.actions.sequences, self.max_turns
+            ),
         }
 
     @property
@@ -84,10 +89,16 @@ class GridTask(Task):
     def _blocks(self, board: Any, cell: Cell) -> bool: ...
 
     def solver_actions(self, env: GridEnv[Any]) -> Sequence[int]:
-        solution, certain = search(env.board, self.max_turns)
+        solution, certain = search(env.board, self.max_moves)
         if not certain:
             raise UserError(f"a level needs more than the solver's {NODE_BUDGET:,} states")
-        return solution[:1] if solution else range(len(ACTION_NAMES))
+        if not solution:
+            return range(len(self.actions.names))
+        return [self.actions.indices[solution[: self.actions.per_turn]]]
+
+    def causes(self, before: Truth, after: Truth) -> Collection[int]:
+        board, sequences = cast(Board, before.state), enumerate(self.actions.sequences)
+        return [action for action, moves in sequences if after.state in outcomes_of(board, moves)]
 
     def truth(self, env: GridEnv[Any]) -> Truth:
         board, objects = env.board, self._objects(env.board)
@@ -102,7 +113,7 @@ class GridTask(Task):
             if self._blocks(board, neighbour(board.player, action))
         ]
         # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
-        depth = self.config.longest_solution + self.max_turns
+        depth = self.config.longest_solution + self.max_moves
         nodes = NODES_A_TURN if env.split in self._own else NODE_BUDGET
         solution = search(board, depth, nodes).solution
         return Truth(
@@ -144,7 +155,7 @@ class GridTask(Task):
         for name, chance_on in self.yardsticks.items():
             chances = []
             for board in boards:
-                if (chance := chance_on(board, self.max_turns)) is None:
+                if (chance := chance_on(board)) is None:
                     break
                 chances.append(chance)
             else:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rwm_lit.config import EnvConfig
+from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.pictured import TRAINING_SEEDS, Pictured
 from rwm_lit.envs.task import FACT, Split, Task, facts_in
 from rwm_lit.episode import Truth
@@ -17,11 +18,12 @@ RANDOM_EPISODES = 512  # at least, for the floor
 
 
 class GymTask(Task):
+    actions: Moves
     belief_hint = "Describe the picture in a few short phrases, with commas between them."
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=8)
-        self.instruction, self.action_names = config.instruction or "", config.actions or ()
+        self.instruction, self.actions = config.instruction or "", Moves(config.actions or ())
         self.kinds = (FACT,) if type(self).describe is not GymTask.describe else ()
         self._has_solver = type(self).solve is not GymTask.solve
         self._idle = [Pictured(config)]  # made now, so that a wrong id fails now
@@ -58,7 +60,7 @@ class GymTask(Task):
     def solver_actions(self, env: Pictured) -> Sequence[int]:
         if not self._has_solver:
             raise UserError(f"{self.config.name} has no solver; a class in data.env.task adds one")
-        return (self.solve(env) or [])[:1] or range(len(self.action_names))
+        return (self.solve(env) or [])[:1] or range(len(self.actions.names))
 
     def distinct_levels(self, split: Split, count: int) -> list[str]:
         return [str(FIRST_SEEDS[split] + i) for i in range(count)]
@@ -75,7 +77,7 @@ class GymTask(Task):
                     break
             return bool(info["success"])
 
-        env.draws, actions = False, range(len(self.action_names))
+        env.draws, actions = False, range(len(self.actions.names))
         repeated = [*levels] * -(-RANDOM_EPISODES // len(levels))
         scores = {"random_floor": fmean(wins(level, lambda _: actions) for level in repeated)}
         if self._has_solver:

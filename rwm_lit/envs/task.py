@@ -1,14 +1,39 @@
 """A task: the language around an environment, its truth, and the scores that frame a result."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, get_args
 
-from rwm_lit.config import EnvConfig
-from rwm_lit.episode import Truth
+import gymnasium
+import numpy as np
+
+from rwm_lit.config import FILE_SETTINGS, EnvConfig, settings_of
+from rwm_lit.envs.actions import Actions, Moves
+from rwm_lit.episode import Action, Truth
+from rwm_lit.errors import UserError
 
 Split = Literal["train", "val", "test"]
+
+
+def split_of(level: str) -> Split:
+    """A tenth of all levels are `val` and a tenth `test`, whichever seed drew them."""
+    bucket = int.from_bytes(hashlib.sha256(level.encode()).digest()[:8]) % 10
+    return "val" if bucket == 0 else "test" if bucket == 1 else "train"
+
+
+def checked_split(split: Split) -> Split:
+    if split not in get_args(Split):
+        raise UserError(f"split is {split!r}; use train, val or test")
+    return split
+
+
+@cache
+def frame_space(shape: tuple[int, ...]) -> gymnasium.spaces.Box[Any]:
+    # Shared between environments, since a Box fills four arrays as large as a frame.
+    return gymnasium.spaces.Box(0, 255, shape, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -19,9 +44,11 @@ class Kind:
     synonyms: tuple[str, ...]
     weight: float  # its share of the judge's score
     count: int | None  # how many a level has; None for hazards, which come in any number
+    # Its truth is a set of `Place`s, a set of phrases, a `Sighting` or a `Point`.
+    measure: Literal["places", "facts", "bearing", "position"] = "places"
 
 
-FACT = Kind("fact", (), weight=1, count=None)  # a phrase of a description, taken as a whole
+FACT = Kind("fact", (), weight=1, count=None, measure="facts")  # a phrase, taken as a whole
 
 
 def facts_in(text: str) -> frozenset[str]:
@@ -33,14 +60,17 @@ def facts_in(text: str) -> frozenset[str]:
 class Task(ABC):
     """Its environments observe frames, report `info["success"]`, and name their `level` as text."""
 
-    action_names: Sequence[str]
+    actions: Actions
     instruction: str
     belief_hint: str
     kinds: tuple[Kind, ...]  # empty if there are no true descriptions to judge by
     alpha, turn_gamma = 0.05, 0.95
+    sample_turns = 1024  # of random play, from which `tiny` takes its phrases and colours
+    threads = 0  # that may step its environments at once, if those live in other processes
 
     def __init__(self, config: EnvConfig, size: int) -> None:
-        self.config, self.size, self.max_turns = config, config.size or size, config.turn_limit
+        self.config, self.name = config, config.name
+        self.size, self.max_turns = config.size or size, config.turn_limit
         self.cells = self.size  # a side of each frame; by default each gets one image token
 
     def rules(self, split: Split) -> dict[str, Any]:
@@ -48,8 +78,28 @@ class Task(ABC):
         config = self.config
         filled = {"size": self.size, "max_turns": self.max_turns}
         rules = asdict(config) | filled | {"max_moves": config.longest_solution}
-        irrelevant = "tile_pixels", "levels", "val_levels", "test_levels"
-        return {k: x for k, x in rules.items() if k not in irrelevant and x is not None}
+        deciding = set(settings_of(self.name)) - {"tile_pixels", *FILE_SETTINGS}
+        return {k: x for k, x in rules.items() if k in deciding and x is not None}
+
+    def briefing(self, env: Any) -> str:
+        """What a turn's prompt says of this level."""
+        return ""
+
+    def phrases(self) -> Iterable[str]:
+        """Text that a little random play may miss, for `tiny`'s vocabulary."""
+        return ()
+
+    def random_action(self, env: Any, rng: np.random.Generator) -> Action:
+        assert isinstance(self.actions, Moves)
+        return int(rng.integers(len(self.actions.names)))
+
+    def reasoning(self, action: Action, truth: Truth) -> str:
+        """For the warm start. A small model finds a fact that is restated next to the choice."""
+        return f"{truth.facts[0]}, try {self.actions.text(action)}"
+
+    def causes(self, before: Truth, after: Truth) -> Collection[int]:
+        """All actions that can lead from one state to the other, if the task can tell."""
+        return ()
 
     @abstractmethod
     def make_env(self, split: Split) -> Any: ...
@@ -61,7 +111,7 @@ class Task(ABC):
     def truth(self, env: Any) -> Truth: ...
 
     @abstractmethod
-    def solver_actions(self, env: Any) -> Sequence[int]:
+    def solver_actions(self, env: Any) -> Sequence[Action]:
         """The solver's next action, or all actions if it sees no way."""
 
     @abstractmethod

@@ -4,15 +4,20 @@ import pkgutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig
+from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig, SimulatorConfig
 from rwm_lit.envs.board import Cell, success_chance
 from rwm_lit.envs.frozenlake import FrozenLakeEnv, Lake, blind_policy
 from rwm_lit.envs.grid_task import GridTask
 from rwm_lit.envs.gym_task import GymTask
 from rwm_lit.envs.level_files import read_lakes, read_rooms
+from rwm_lit.envs.manipulation.task import Manipulation
+from rwm_lit.envs.navigation.task import Rooms, Thor
 from rwm_lit.envs.sokoban import Room, SokobanEnv
 from rwm_lit.envs.task import Kind, Split, Task
+from rwm_lit.envs.workers import Workers
 from rwm_lit.errors import UserError
+
+SIMULATED = {"rooms": Rooms, "thor": Thor, "maniskill": Manipulation}
 
 
 class FrozenLake(GridTask):
@@ -24,8 +29,8 @@ class FrozenLake(GridTask):
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=4)
-        self.yardsticks["blind_floor"] = lambda lake, turns: success_chance(
-            lake, blind_policy, turns
+        self.yardsticks["blind_floor"] = lambda lake: success_chance(
+            lake, blind_policy, self.max_moves
         )
         if config.slippery:  # where a shortest solution is not the best that can be done
             del self.yardsticks["solver_ceiling"]
@@ -92,9 +97,12 @@ class Sokoban(GridTask):
         return cell not in board.floor
 
 
-def make_task(config: EnvConfig) -> Task:
+def make_task(config: EnvConfig, workers: Workers | None = None) -> Task:
     if config.name in BUILT_IN_SETTINGS:
-        return FrozenLake(config) if config.name == "frozenlake" else Sokoban(config)
+        family = config.name.partition("_")[0]
+        if simulated := SIMULATED.get(family):
+            return simulated(config, workers or Workers(SimulatorConfig()))
+        return FrozenLake(config) if family == "frozenlake" else Sokoban(config)
     try:
         kind = pkgutil.resolve_name(config.task) if config.task else GymTask
     except (ImportError, AttributeError, ValueError) as error:

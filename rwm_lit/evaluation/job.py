@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from rwm_lit.audit import audit_scr, audit_texts
 from rwm_lit.config import EndpointConfig, EngineConfig
 from rwm_lit.endpoint import Endpoint
 from rwm_lit.envs.task import Split
@@ -16,10 +17,10 @@ from rwm_lit.evaluation.interval import success_interval
 from rwm_lit.evaluation.names import method_name
 from rwm_lit.evaluation.players import SCRIPTED, play_remote, play_scripted
 from rwm_lit.evaluation.result import Protocol, Result
-from rwm_lit.metrics import ACTION_TESTS, belief_metrics, episode_metrics
+from rwm_lit.metrics import action_metrics, episode_metrics, for_each_task, success_by_length
+from rwm_lit.models.networks import Actor
 from rwm_lit.policy import LocalPolicy
 from rwm_lit.rewards.filter import Filter
-from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.game import Game, TextGame
 from rwm_lit.rollout.play import play
 from rwm_lit.seeding import Stream, generator
@@ -34,6 +35,7 @@ INCIDENTAL = (
     "checkpoint_every",
     "trainer.",
     "data.seed",
+    "data.simulators.",
     "data.val_episodes",
     "model.seed",
     *(f"model.engine.{k}" for k in asdict(EngineConfig()) if k != "optimizer_bits"),
@@ -64,11 +66,11 @@ class Evaluation:
         self._policy = LocalPolicy.open(name, request.arguments) if local else None
         self.checkpoint = self._policy.checkpoint if self._policy else None
         self._settings = self._policy.settings if self._policy else Settings(request.arguments)
-        self._agent, self.task = self._settings.model, self._settings.datamodule.task
+        self._agent, self.mix = self._settings.model, self._settings.datamodule.mix
         self._form = FORMATS["answer"] if name in SCRIPTED else self._agent.form
         if request.filter_threshold is not None and not (local and self._has_beliefs):
             raise UserError("--filter needs a local model whose trace has beliefs and predictions")
-        self._levels = self.task.distinct_levels(
+        self._levels = self.mix.distinct_levels(
             request.split, min(request.levels, request.episodes)
         )
         self.protocol = Protocol(
@@ -77,8 +79,8 @@ class Evaluation:
             episodes=request.episodes,
             temperature=self._agent.sampling.val_temperature,
             max_reply_tokens=self._agent.sampling.val_max_reply_tokens,
-            env=self.task.rules(request.split),
-            levels_digest=_digest("\n\n".join(self._levels)),
+            env=self.mix.rules(request.split),
+            levels_digest=_digest("\n\n".join(level.text for level in self._levels)),
         )
 
     @property
@@ -100,23 +102,32 @@ class Evaluation:
         return f"{task}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
 
     def run(self) -> tuple[Result, list[Episode]]:
-        episodes, metrics = self._play()
-        count, turns = len(self._levels), [turn for e in episodes for turn in e.turns]
+        actor = self._policy.load() if self._policy else None
+        episodes, costs = self._play(actor)
+        count = len(self._levels)
         by_level = [[e.success for e in episodes[i::count]] for i in range(count)]
-        metrics |= episode_metrics(episodes)
-        metrics |= {f"{k}_actions": fmean(map(test, turns)) for k, test in ACTION_TESTS.items()}
-        if self._has_beliefs:
-            metrics |= belief_metrics(episodes, self.task)
-        if not self._policy:
-            del metrics["reply_tokens"]  # only a local model's are counted
+
+        def measure(name: str, own: Sequence[Episode]) -> dict[str, float]:
+            task = self.mix.tasks[name]
+            found = episode_metrics(own, task) | success_by_length(own)
+            found |= {f"{k}_actions": share for k, share in action_metrics(own).items()}
+            if self._has_beliefs:
+                found |= audit_texts(own, task)
+            if actor is None:
+                del found["reply_tokens"]  # only a local model's are counted
+                return found
+            return found | audit_scr(own, self._agent.rulebook[name], actor, self._agent.plan)
+
+        metrics = costs | for_each_task(episodes, measure)
+        del metrics["success"]
         result = Result(
             name=self.name,
             seed=self._trained_with["seed_everything"],
             iteration=self.checkpoint.iteration if self.checkpoint else None,
             episodes=len(episodes),
-            success=metrics.pop("success"),
+            success=fmean(episode.success for episode in episodes),
             success_interval=success_interval(by_level),
-            yardsticks=self.task.yardstick_scores(self._levels),
+            yardsticks=self.mix.yardstick_scores(self._levels),
             metrics={name: round(number, 4) for name, number in metrics.items()},
             protocol=self.protocol,
             success_by_level=[round(fmean(outcomes), 4) for outcomes in by_level],
@@ -133,29 +144,29 @@ class Evaluation:
     def _has_beliefs(self) -> bool:
         return "observation" in self._form.fields
 
-    def _play(self) -> tuple[list[Episode], dict[str, float]]:
+    def _play(self, actor: Actor | None) -> tuple[list[Episode], dict[str, float]]:
         request, agent = self._request, self._agent
         sampling = self.protocol.temperature, self.protocol.max_reply_tokens
         starts = [
-            (generator(agent.seed, Stream.EVALUATION, 0, i), request.split, level)
+            (task, (generator(agent.seed, Stream.EVALUATION, 0, i), request.split, level))
             for i in range(request.episodes)
-            for level in [self._levels[i % len(self._levels)]]
+            for task, level in [self._levels[i % len(self._levels)]]
         ]
-        if self._policy:
-            actor, threshold = self._policy.load(), request.filter_threshold
-            games = [Game(agent.rules, *start) for start in starts]
-            review = None
-            if threshold is not None:
-                scorer = Scorer(agent.rules)
-                review = Filter(actor, scorer, agent.plan, threshold, request.max_resamples)
-            rollout = play(actor, agent.rules, games, *sampling, agent.plan, review)
+        if actor is not None:
+            games, review = [Game(agent.rulebook[task], *start) for task, start in starts], None
+            if request.filter_threshold is not None:
+                review = Filter(actor, agent.plan, request.filter_threshold, request.max_resamples)
+            rollout = play(actor, games, *sampling, agent.plan, review)
             if self._settings.config.scr.enabled:  # only for the record of each turn
                 self._settings.config_init.scr.reward(agent, rollout, actor)
             turns = len(list(rollout.turns()))
             return rollout.episodes, {"resamples": review.resamples / turns} if review else {}
 
-        prompts = Prompts(self.task, self._form, agent.repeat_format)
-        text_games = [TextGame(prompts, agent.rewards, *start) for start in starts]
+        prompts = {
+            name: Prompts(task, self._form, agent.repeat_format, agent.window)
+            for name, task in self.mix.tasks.items()
+        }
+        text_games = [TextGame(prompts[task], agent.rewards, *start) for task, start in starts]
         if request.policy in SCRIPTED:
             play_scripted(request.policy, text_games)
             return [game.episode for game in text_games], {}

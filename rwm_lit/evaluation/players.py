@@ -8,18 +8,20 @@ from rwm_lit.errors import UserError
 from rwm_lit.models.family import scaled
 from rwm_lit.records import png_url
 from rwm_lit.rollout.game import TextGame
+from rwm_lit.rollout.tries import advance, play_out, started, tries, unfinished
 
 SCRIPTED = "random", "solver"
 ATTEMPTS = 2  # at a turn's calls, each with the client's own retries
+GAMES_AT_ONCE = 128  # each may hold a simulator
 
 
 def play_scripted(policy: str, games: Sequence[TextGame]) -> None:
-    for game in games:
-        while not game.over:
-            names = game.prompts.task.action_names
-            choices = game.solver_actions() if policy == "solver" else range(len(names))
-            text = game.prompts.form.render({"answer": names[game.rng.choice(choices)]})
-            game.answer(Reply([], [], text))
+    def turn(game: TextGame) -> None:
+        action = game.solver_action() if policy == "solver" else game.random_action()
+        text = game.prompts.form.render({"answer": game.task.actions.text(action)})
+        game.answer(Reply([], [], text))
+
+    play_out(games, turn)
 
 
 def play_remote(
@@ -31,19 +33,29 @@ def play_remote(
 ) -> None:
     """A call that keeps failing ends the evaluation, since a lost turn would count as a failure."""
     options = {"temperature": temperature, "top_p": 1, "max_tokens": max_reply_tokens}
-    while waiting := [game for game in games if not game.over]:
+
+    def play_turn(waiting: Sequence[TextGame]) -> None:
         for _ in range(ATTEMPTS):
-            chats = [_chat(game, image_size) for game in waiting]
-            answers = list(zip(waiting, endpoint.complete(chats, **options), strict=True))
-            for game, reply in answers:
-                if reply:
-                    game.answer(Reply([], [], reply.text, reply.truncated))
-            waiting = [game for game, reply in answers if not reply]
+            answers = endpoint.complete([_chat(game, image_size) for game in waiting], **options)
+            replies = {
+                game: Reply([], [], answer.text, answer.truncated)
+                for game, answer in zip(waiting, answers, strict=True)
+                if answer
+            }
+            advance(list(replies), TextGame.answer, list(replies.values()))
+            waiting = [game for game in waiting if game not in replies]
         if waiting:
             raise UserError(
                 f"{len(waiting)} calls to {endpoint.config.model} kept failing "
                 f"({endpoint.last_failure.strip()}), so there is no result"
             )
+
+    size = max(GAMES_AT_ONCE, endpoint.config.concurrency)
+    for pending in tries(games):
+        for start in range(0, len(pending), size):
+            wave = started(pending[start : start + size])
+            while playing := unfinished(wave):
+                play_turn(playing)
 
 
 def _chat(game: TextGame, image_size: int | None) -> Messages:
@@ -53,6 +65,6 @@ def _chat(game: TextGame, image_size: int | None) -> Messages:
         return [{"role": "user", "content": [image, {"type": "text", "text": observation.text}]}]
 
     messages: Messages = [{"role": "system", "content": game.prompts.opening}]
-    for turn in game.episode.turns:
+    for turn in game.history:
         messages += [*shown(turn.observation), {"role": "assistant", "content": turn.reply.text}]
     return messages + shown(game.observation)

@@ -5,6 +5,7 @@ built by appending, so that sampled ids are never decoded and tokenized again.
 """
 
 import re
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class Chat:
         self._text.encode_special_tokens = True
         self._text.no_padding()
         self._text.no_truncation()
+        self._piece = cache(lambda token: self._text.decode([token], skip_special_tokens=True))
         added = self._text.get_added_tokens_decoder()
         self._controls = {token.content: [i] for i, token in added.items() if token.special}
         special = {ids[0] for ids in self._controls.values()}
@@ -67,6 +69,10 @@ class Chat:
 
     def decode(self, ids: list[int]) -> str:
         return str(self._text.decode(ids, skip_special_tokens=True)).strip()
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        """Each token's text. A character that spans tokens is garbled, but tags never are."""
+        return list(map(self._piece, ids))
 
     def verify(self, system: str, user: str, reply: str) -> None:
         """Check our buffer against the model's own template and processor."""

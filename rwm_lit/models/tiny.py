@@ -1,5 +1,6 @@
 """`tiny`: Qwen2.5-VL's architecture at a small size, with a processor made on the spot."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
@@ -31,6 +32,8 @@ CHAT_TEMPLATE = (
 # A phrase is a run of tags, a line end, or the words up to the next punctuation.
 PHRASE = r"(?:</?[a-z]+>)+|\n|[^\w<\n]*\w[\w ]*|[^\w<\n]+|<"
 
+COORDINATE = re.compile(r"\S*\(-?\d+|,.-?(\d\d+|[06-9])")
+
 
 class Senses(TypedDict):
     """How `tiny` reads text and colour. It belongs to the weights, so checkpoints hold it."""
@@ -43,6 +46,8 @@ class Senses(TypedDict):
 def senses_for(texts: Iterable[str], frames: Sequence[Frame]) -> Senses:
     splitter, roles = _splitter(), ["system", "user", "assistant"]
     phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
+    # A coordinate is spelled, so that one that was never seen is no stranger than the others.
+    phrases = {phrase for phrase in phrases if not COORDINATE.fullmatch(phrase)}
     colours = np.concatenate([frame[::3, ::3].reshape(-1, 3) for frame in frames]) / 255
     # The median is the background, which then reads as zero and lets objects stand out.
     return Senses(

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from rwm_lit.algo import scr
-from rwm_lit.episode import Reply
+from rwm_lit.episode import Attribution, Reply
 from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Plan
 from rwm_lit.rewards.questions import Transition
-from rwm_lit.rewards.scorer import Scorer
+from rwm_lit.rewards.retrospection import Case, Retrospection
 from rwm_lit.rollout.context import Context
 from rwm_lit.rollout.game import Game
 from rwm_lit.rollout.play import Writer
@@ -23,7 +21,6 @@ class Filter:
     """The next belief is the predicted one: the environment is never asked before acting."""
 
     actor: Actor
-    scorer: Scorer
     plan: Plan
     threshold: float
     max_resamples: int
@@ -58,16 +55,11 @@ class Filter:
 
     def _margins(self, replies: list[Reply], games: Sequence[Game], unscored: float) -> list[float]:
         traces = [game.parse(reply) for game, reply in zip(games, replies, strict=True)]
-        asked = {
-            i: (Transition(trace.belief, trace.prediction), trace.action)
+        cases = {
+            i: Case(Transition(trace.belief, trace.prediction), trace.action)
             for i, trace in enumerate(traces)
             if trace.belief and trace.prediction and trace.action is not None
         }
-        margins = dict.fromkeys(range(len(replies)), unscored)
-        if asked:
-            transitions, actions = zip(*asked.values(), strict=True)
-            scores = self.scorer.scores(self.actor, transitions, self.plan)
-            margins.update(
-                zip(asked, scr.margin(scores, torch.tensor(actions)).tolist(), strict=True)
-            )
-        return list(margins.values())
+        found = Retrospection(games[0].rules).attribute(self.actor, [*cases.values()], self.plan)
+        scored = {i: a.scr for i, a in zip(cases, found, strict=True) if isinstance(a, Attribution)}
+        return [scored.get(i, unscored) for i in range(len(replies))]

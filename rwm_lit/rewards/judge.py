@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 
 from rwm_lit.envs.task import FACT, Kind, facts_in
 from rwm_lit.episode import Place, Truth, Turn
+from rwm_lit.rewards.bearings import score_bearing
 from rwm_lit.rewards.claims import read_claims
+from rwm_lit.rewards.positions import score_positions
 
 Claims = Mapping[str, Set[Place | str]]  # by kind of object
 
@@ -18,22 +21,18 @@ class Verdict:
     parsed: bool  # some claim could be read
 
 
-def claims_in(text: str, kinds: Sequence[Kind]) -> Claims:
-    if FACT in kinds:
-        return {FACT.name: facts} if (facts := facts_in(text)) else {}
-    return read_claims(text, kinds)
-
-
 def judge(text: str | None, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
-    return verdict_on(claims_in(text or "", kinds), truth, kinds)
+    text, kinds = text or "", tuple(kinds)
+    if kinds[0].measure == "bearing":
+        return _weighed([score_bearing(text, truth.places[kinds[0].name])], kinds)
+    if kinds[0].measure == "position":
+        return _weighed(score_positions(text, truth, kinds), kinds)
+    return verdict_on(_claims_in(text, kinds), truth, kinds)
 
 
 def verdict_on(claims: Claims, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
-    if not claims:
-        return Verdict(0.0, exact=False, parsed=False)
     scores = [_f1(claims.get(kind.name, set()), truth.places[kind.name], kind) for kind in kinds]
-    score = sum(kind.weight * part for kind, part in zip(kinds, scores, strict=True))
-    return Verdict(score, exact=min(scores) == 1, parsed=True)
+    return _weighed(scores if claims else [None] * len(kinds), kinds)
 
 
 def judge_turn(turn: Turn, kinds: Sequence[Kind]) -> tuple[Verdict, Verdict]:
@@ -53,6 +52,20 @@ def summarize(verdicts: Sequence[tuple[Verdict | None, Verdict | None]]) -> dict
         "parse_rate": [verdict.parsed for verdict in beliefs + predictions],
     }
     return {name: fmean(found) for name, found in numbers.items() if found}
+
+
+@lru_cache(maxsize=1024)
+def _claims_in(text: str, kinds: tuple[Kind, ...]) -> Claims:
+    if FACT in kinds:
+        return {FACT.name: facts} if (facts := facts_in(text)) else {}
+    return read_claims(text, kinds)
+
+
+def _weighed(scores: Sequence[float | None], kinds: Sequence[Kind]) -> Verdict:
+    """None stands for a kind of which nothing was claimed."""
+    score = sum(kind.weight * (part or 0.0) for kind, part in zip(kinds, scores, strict=True))
+    parsed = any(part is not None for part in scores)
+    return Verdict(score, exact=all(part == 1 for part in scores), parsed=parsed)
 
 
 def _f1(claimed: Set[Place | str], true: Set[Place | str], kind: Kind) -> float:

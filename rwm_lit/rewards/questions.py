@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Transition:
     history: tuple[Turn, ...] = ()
     masked: tuple[bool, ...] = ()  # for each turn of the history
 
+    @property
+    def unchanged(self) -> bool:
+        return self.before == self.after
+
 
 class Questions:
     def __init__(self, rules: Rules, config: ScorerConfig) -> None:
@@ -34,27 +38,29 @@ class Questions:
         if config.history == "agnostic":
             self.opening = self._chat.opening(self._request, image=False)
         else:
-            self.opening = self._chat.opening(self._prompts.opening)
+            self.opening = rules.opening_ids
 
-    def transition(
-        self, before: str, after: str, turns: Sequence[Turn], rng: np.random.Generator
+    def with_history(
+        self, transition: Transition, turns: Sequence[Turn], rng: np.random.Generator
     ) -> Transition:
         """`turns` end with the one whose action is to be named."""
         if self.config.history == "agnostic":
-            return Transition(before, after)
+            return transition
+        turns = turns[-(self._prompts.window or len(turns)) :]
         chance = self.config.dropout if self.config.history == "dropout" else 0
         masked = (rng.random(len(turns)) < chance).tolist()
-        return Transition(before, after, tuple(turns), tuple(masked))
+        return replace(transition, history=tuple(turns), masked=tuple(masked))
 
-    def row(self, transition: Transition, gallery: Gallery) -> Row:
+    def row(self, transition: Transition, gallery: Gallery | None = None) -> Row:
         """The tokens from the opening to the start of the scorer's answer."""
-        row, reply, chat = Row(), None, self._chat
+        row, reply, chat = Row(self.opening), None, self._chat
         for turn, masked in zip(transition.history, transition.masked, strict=True):
             row.ids += chat.turn(turn.observation.text, reply)
             reply = turn.reply.ids
             if masked:
                 reply = chat.reply(GIVEAWAYS.sub(rf"\1{MASK}", turn.reply.text))
             row.ids += reply
+            assert gallery
             row.pictures.append(gallery.add(turn.observation.image))
         beliefs = self._prompts.scorer(transition.before, transition.after)
         row.ids += chat.question(f"{self._request}\n{beliefs}" if reply else beliefs, reply)

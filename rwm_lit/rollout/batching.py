@@ -18,24 +18,28 @@ from rwm_lit.rollout.context import runs
 
 @dataclass
 class Row:
-    """The tokens that follow the opening."""
+    """One context: an opening, and the tokens that follow it."""
 
+    opening: list[int]
     ids: list[int] = field(default_factory=list)
     generated: list[int] = field(default_factory=list)  # indices into `ids`
     pictures: list[int] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, episode: Episode) -> Row:
-        row = cls(pictures=[turn.picture for turn in episode.turns])
-        for turn in episode.turns:
-            row.append(turn.prompt_ids, turn.reply.ids)
-        return row
 
     def append(self, prompt: list[int], reply: list[int]) -> Row:
         self.ids += prompt
         self.generated += range(len(self.ids), len(self.ids) + len(reply))
         self.ids += reply
         return self
+
+
+def rows_of(episode: Episode) -> list[Row]:
+    """One for each window, as the sampler read it."""
+    rows = [Row(episode.opening_ids)]
+    for turn in episode.turns:
+        if turn.opens_window:
+            rows.append(Row(episode.opening_ids, pictures=rows[-1].pictures[-1:]))
+        rows[-1].append(turn.prompt_ids, turn.reply.ids).pictures.append(turn.picture)
+    return rows
 
 
 class Batcher:
@@ -45,46 +49,61 @@ class Batcher:
         self,
         network: Backbone,
         token_budget: int,
-        opening: list[int],
-        rows: Sequence[Row],
+        groups: Sequence[Sequence[Row]],
         pictures: Pictures,
         own: Collection[int] | None = None,
     ) -> None:
-        """`own` holds this rank's rows, if the others are on other ranks."""
+        """A group is an episode's rows. `own` names this rank's, if others are on other ranks."""
         self._network, self._budget, self._own = network, token_budget, own
-        self.device = network.device
-        self._opening, self.rows, self._pictures = opening, rows, pictures
-        self._first_slots = [0, *accumulate(len(row.generated) for row in rows)]
+        self.device, self._pictures = network.device, pictures
+        self._rows = [row for group in groups for row in group]
+        self._first_rows = [0, *accumulate(map(len, groups))]
+        self._first_slots = [0, *accumulate(len(row.generated) for row in self._rows)]
 
     @classmethod
     def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> Batcher:
-        rows = [Row.of(episode) for episode in rollout.episodes]
-        return cls(network, token_budget, rollout.opening_ids, rows, rollout.pictures, rollout.own)
+        groups = [rows_of(episode) for episode in rollout.episodes]
+        return cls(network, token_budget, groups, rollout.pictures, rollout.own)
+
+    def with_rows(self, groups: Sequence[Sequence[Row]]) -> Batcher:
+        """For other rows of the same episodes."""
+        return Batcher(self._network, self._budget, groups, self._pictures, self._own)
 
     def generated(self, members: Iterable[int] | None = None) -> int:
-        """How many generated tokens these rows hold, or all rows."""
-        return sum(len(self.rows[i].generated) for i in self._chosen(members))
+        """How many generated tokens these groups hold, or all groups."""
+        return sum(len(self._rows[i].generated) for i in self._rows_in(members))
 
     def batches(self, members: Iterable[int] | None = None) -> Iterator[Batch]:
         """Rows of like length go together, since attention alone pads them to the longest."""
-        own = [i for i in self._chosen(members) if self._own is None or i in self._own]
-        order = sorted(own, key=lambda i: len(self.rows[i].ids))
-        cuts = list(runs([len(self.rows[i].ids) for i in order], self._budget - len(self._opening)))
+        rows, cuts = self._rows, []
+        by_opening: dict[tuple[int, ...], list[int]] = {}
+        for i in self._rows_in(members, self._own):
+            if rows[i].generated:
+                by_opening.setdefault(tuple(rows[i].opening), []).append(i)
+        for opening, order in by_opening.items():
+            order.sort(key=lambda i: len(rows[i].ids))
+            lengths = [len(rows[i].ids) for i in order]
+            cuts += [order[cut] for cut in runs(lengths, self._budget - len(opening))]
         passes = len(cuts) if self._own is None else max(ranks.gather(len(cuts)))
         for cut in cuts:
-            slots = (s for i in order[cut] for s in range(*self._first_slots[i : i + 2]))
-            yield self._pack([self.rows[i] for i in order[cut]], slots)
+            slots = (slot for i in cut for slot in range(*self._first_slots[i : i + 2]))
+            yield self._pack([rows[i] for i in cut], slots)
         for _ in range(passes - len(cuts)):  # sharded ranks must all make the same passes
-            shortest = min((self.rows[i] for i in self._own or ()), key=lambda row: len(row.ids))
+            own = [rows[i] for i in self._rows_in(None, self._own)]
+            shortest = min(own or rows, key=lambda row: len(row.ids))
             yield self._pack([replace(shortest, generated=[])], slots=())
 
-    def _chosen(self, members: Iterable[int] | None) -> Iterable[int]:
-        return range(len(self.rows)) if members is None else members
+    def _rows_in(
+        self, members: Iterable[int] | None, among: Collection[int] | None = None
+    ) -> Iterator[int]:
+        for group in range(len(self._first_rows) - 1) if members is None else members:
+            if among is None or group in among:
+                yield from range(*self._first_rows[group : group + 2])
 
     def _pack(self, rows: list[Row], slots: Iterable[int]) -> Batch:
-        opening, lengths, device = len(self._opening), [len(row.ids) for row in rows], self.device
+        opening, lengths, device = len(rows[0].opening), [len(row.ids) for row in rows], self.device
         ids, positions, _ = self._network.place(
-            [self._opening, *(row.ids for row in rows)], [0, *[opening] * len(rows)]
+            [rows[0].opening, *(row.ids for row in rows)], [0, *[opening] * len(rows)]
         )
 
         def tensor(numbers: Iterable[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """The distinct images of one rollout."""
 
+import hashlib
 from collections.abc import Sequence
 
 import torch
@@ -22,10 +23,15 @@ class Gallery:
         self._features: list[Tensor] = []
 
     def add(self, frame: Frame) -> int:
-        index = self._indices.setdefault(frame.tobytes(), len(self._scaled))
+        index = self._indices.setdefault(
+            hashlib.sha256(frame.tobytes()).digest(), len(self._scaled)
+        )
         if index == len(self._scaled):
             self._scaled.append(torch.from_numpy(self._actor.family.scaled(frame)))
         return index
+
+    def scaled(self, index: int) -> Frame:
+        return self._scaled[index].numpy()
 
     def features(self, indices: Sequence[int]) -> Tensor:
         self._encode()

@@ -1,6 +1,7 @@
 """The episode loop."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Plan
 from rwm_lit.rollout.context import Context, waves
 from rwm_lit.rollout.gallery import Gallery
-from rwm_lit.rollout.game import Game, Rules
+from rwm_lit.rollout.game import Game
 from rwm_lit.rollout.sampler import sample
+from rwm_lit.rollout.tries import advance, started, tries, unfinished
 from rwm_lit.stopwatch import Stopwatch
 
 # From the states and games of a context's active rows to their replies.
@@ -23,34 +25,37 @@ Reviewer = Callable[[Writer, Context, Tensor, Sequence[Game]], list[Reply]]
 @torch.no_grad()
 def play(
     actor: Actor,
-    rules: Rules,
     games: Sequence[Game],
     temperature: float,
     max_reply_tokens: int,
     plan: Plan,
     review: Reviewer | None = None,
+    whole_frames: int | None = None,
 ) -> Rollout:
-    """Play all games to their ends, as many side by side as the cache holds."""
-    stopwatch, gallery = Stopwatch(), Gallery(actor, plan.token_budget)
-    opening, longest = (
-        rules.chat.opening(rules.prompts.opening),
-        rules.longest_row(max_reply_tokens),
-    )
+    """Play all games to their ends, as many of a task side by side as the cache holds.
 
-    def play_together(games: Sequence[Game]) -> None:
-        context = Context(actor, opening, len(games), longest, plan)
+    Past the first `whole_frames` games, records keep a frame only as large as the model saw it.
+    """
+    stopwatch, gallery = Stopwatch(), Gallery(actor, plan.token_budget)
+    shrinking = set(games) - set(games[:whole_frames])
+
+    def play_window(games: Sequence[Game]) -> None:
+        rules, rows = games[0].rules, list(range(len(games)))
+        longest = rules.longest_row(max_reply_tokens)
+        context = Context(actor, rules.opening_ids, len(games), longest, plan)
 
         def write(hidden: Tensor, playing: Sequence[Game]) -> list[Reply]:
             noise = np.stack([game.uniforms(max_reply_tokens) for game in playing])
             uniforms = torch.from_numpy(noise).to(actor.device)
             return sample(actor, rules.chat, context, hidden, uniforms, temperature)
 
-        while unfinished := [row for row, game in enumerate(games) if not game.over]:
-            context.activate(unfinished)
+        while rows:
+            context.activate(rows)
             playing = [games[row] for row in context.active]
             with stopwatch("vision"):
-                pictures = [gallery.add(game.frame) for game in playing]
-                features = gallery.features(pictures)
+                shown = [look(game) for game in playing]
+                features = gallery.features([picture for own in shown for picture in own])
+                features = torch.unflatten(features, 0, (len(playing), -1))
             with stopwatch("prefill"):
                 hidden = context.extend([game.unread_ids for game in playing], features)
             with stopwatch("decode"):
@@ -58,10 +63,24 @@ def play(
                     review(write, context, hidden, playing) if review else write(hidden, playing)
                 )
             with stopwatch("environments"):
-                for game, reply, picture in zip(playing, replies, pictures, strict=True):
-                    game.answer(reply, picture)
+                advance(playing, lambda g, reply, own: g.answer(reply, own[-1]), replies, shown)
+            rows = [row for row in rows if not (games[row].over or games[row].opens_window)]
+
+    def look(game: Game) -> list[int]:
+        picture = gallery.add(game.frame)
+        if game in shrinking:
+            image = min(game.frame, gallery.scaled(picture), key=lambda frame: frame.size)
+            game.observation = replace(game.observation, image=image)
+        return [game.history[-1].picture, picture] if game.opens_window else [picture]
 
     with actor.autocast():
-        for wave in waves(games, longest, plan.parallel_episodes, plan):
-            play_together(wave)
-    return Rollout(opening, [game.episode for game in games], gallery.pictures(), stopwatch)
+        for pending in tries(games):
+            for task in dict.fromkeys(game.task for game in pending):
+                own = [game for game in pending if game.task is task]
+                longest = own[0].rules.longest_row(max_reply_tokens)
+                for wave in waves(own, longest, plan.parallel_episodes, plan):
+                    with stopwatch("environments"):
+                        started(wave)
+                    while playing := unfinished(wave):
+                        play_window(playing)
+    return Rollout([game.episode for game in games], gallery.pictures(), stopwatch)

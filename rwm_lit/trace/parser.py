@@ -1,11 +1,11 @@
 """From any text to a `Trace`, in one pass."""
 
 import re
-import string
 from collections.abc import Sequence
 from functools import cache
 
 from rwm_lit.algo.scr import HIGHEST, LOWEST
+from rwm_lit.envs.actions import Actions
 from rwm_lit.episode import Trace
 from rwm_lit.trace.formats import Format
 
@@ -15,7 +15,7 @@ SCORE = re.compile(r"[-+]?\d")
 NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
 
 
-def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool) -> Trace:
+def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
     """Read what can be read. If a field comes twice, the later one counts."""
     if first_turn:  # when there is nothing to look back on
         text = EMPTY_RETROSPECTION.sub("", text)
@@ -26,7 +26,7 @@ def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool
         for opening, content, closing in zip(tags, contents, tags[1:], strict=False)
         if closing == f"</{opening[1:]}" and content.strip()
     }
-    action = parse_action(fields.get("answer", ""), action_names)
+    action = actions.parse(fields.get("answer", ""))
     allowed = [form, form.without("retrospection")] if first_turn else [form]
     return Trace(
         belief=fields.get("observation"),
@@ -36,12 +36,6 @@ def parse(text: str, form: Format, action_names: Sequence[str], first_turn: bool
         action=action,
         well_formed=action is not None and _outline(pieces) in map(_outline_of, allowed),
     )
-
-
-def parse_action(answer: str, action_names: Sequence[str]) -> int | None:
-    """The one action that an answer names, whatever its case and the punctuation around it."""
-    name = answer.strip(string.whitespace + string.punctuation).casefold()
-    return next((i for i, known in enumerate(action_names) if known.casefold() == name), None)
 
 
 def parse_scores(text: str, action_names: Sequence[str]) -> list[int] | None:

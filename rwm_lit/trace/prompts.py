@@ -1,13 +1,12 @@
-"""Every sentence that the policy is given. None of them depends on the state."""
+"""Every sentence that the policy is given. A task may add a briefing on the level."""
 
 from dataclasses import dataclass
 
 from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.config import ScoreSource
+from rwm_lit.envs.actions import Skills
 from rwm_lit.envs.task import Task
-from rwm_lit.errors import UserError
 from rwm_lit.trace.formats import Format
-from rwm_lit.trace.parser import parse_action
 
 FIELD_HINTS = {
     "think": "your thoughts",
@@ -18,8 +17,8 @@ FIELD_HINTS = {
     ),
     "reasoning": "your plan",
     "prediction": "where things will be next",
-    "answer": "one action",
 }
+SKILL_RETROSPECTION = "the action that caused the last change, or none on the first turn"
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,7 @@ class Prompts:
     task: Task
     form: Format
     repeat_format: bool  # on every turn, as in the paper, or else only in the opening
-
-    def __post_init__(self) -> None:
-        names = self.task.action_names
-        if len(names) < 2:
-            raise UserError("data.env.actions needs at least two names")
-        for action, name in enumerate(names):
-            if not name or "<" in name or "," in name or parse_action(name, names) != action:
-                raise UserError(
-                    f"data.env.actions has {name!r}; names must differ, hold no comma or <, "
-                    "and have no punctuation at either end"
-                )
+    window: int | None = None  # the most turns in the context
 
     @property
     def opening(self) -> str:
@@ -46,11 +35,12 @@ class Prompts:
             f"{task.instruction}\nYou have {task.max_turns} turns. {self._actions}\n{self._format}"
         )
 
-    def turn(self, index: int) -> str:
-        return f"Turn {index + 1}" + (f"\n{self._format}" if self.repeat_format else "")
+    def turn(self, index: int, briefing: str = "") -> str:
+        lines = f"Turn {index + 1}", briefing, self._format if self.repeat_format else ""
+        return "\n".join(filter(None, lines))
 
     def scorer_opening(self, source: ScoreSource = "logits") -> str:
-        if source == "generated":
+        if source == "generated" and not isinstance(self.task.actions, Skills):
             return (
                 f"Score each action from {LOWEST} to {HIGHEST} as the cause of this change. "
                 f"Write only the integers, in order. {self._actions}"
@@ -63,11 +53,14 @@ class Prompts:
 
     @property
     def _actions(self) -> str:
-        return f"Actions: {', '.join(self.task.action_names)}."
+        return self.task.actions.menu
 
     @property
     def _format(self) -> str:
-        lines = ["Reply in this form:", self.form.render(FIELD_HINTS)]
+        hints = FIELD_HINTS | {"answer": self.task.actions.answer_hint}
+        if isinstance(self.task.actions, Skills):
+            hints["retrospection"] = SKILL_RETROSPECTION
+        lines = ["Reply in this form:", self.form.render(hints)]
         if "observation" in self.form.fields:
             lines.append(self.task.belief_hint)
         return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Which trace formats and scorer prompts a warm start covers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rwm_lit.config import ScorerConfig
@@ -13,24 +14,33 @@ ABLATED_SCORERS = ScorerConfig(source="generated"), ScorerConfig(history="dropou
 
 @dataclass(frozen=True)
 class Syllabus:
-    """A step's episodes are shared evenly among the formats."""
+    """A step's episodes are shared evenly among the subjects: each task, in each format."""
 
-    formats: list[Rules]
-    scorer: Scorer
-    rarer_scorers: list[Scorer]  # they take turns, one a step
-
-    @classmethod
-    def of_run(cls, rules: Rules, scorer: ScorerConfig) -> "Syllabus":
-        return cls([rules], Scorer(rules, scorer), [])
+    subjects: list[Rules]
+    scorers: dict[str, list[Scorer]]  # by task; those after the first take turns, one a step
 
     @classmethod
-    def of_all_methods(cls, rules: Rules) -> "Syllabus":
+    def of_run(cls, rulebook: Mapping[str, Rules], scorer: ScorerConfig) -> "Syllabus":
+        return cls([*rulebook.values()], {k: [Scorer(r, scorer)] for k, r in rulebook.items()})
+
+    @classmethod
+    def of_all_methods(cls, rulebook: Mapping[str, Rules]) -> "Syllabus":
         """The same, whichever method's rules are given."""
-        richest_first = list(FORMATS.values())[::-1]
-        formats = [replace(rules, prompts=replace(rules.prompts, form=f)) for f in richest_first]
-        ablated = [Scorer(formats[0], config) for config in ABLATED_SCORERS]
-        return cls(formats, Scorer(formats[0]), ablated)
+        subjects = [
+            replace(rules, prompts=replace(rules.prompts, form=form))
+            for form in reversed(list(FORMATS.values()))  # the richest first
+            for rules in rulebook.values()
+        ]
+        scorers = {
+            name: [
+                Scorer(rules, config)
+                for config in (ScorerConfig(), *ABLATED_SCORERS)
+                if config.source == "logits" or rules.prompts.task.actions.per_turn == 1
+            ]
+            for name, rules in zip(rulebook, subjects, strict=False)
+        }
+        return cls(subjects, scorers)
 
-    def scorers(self, step: int) -> list[Scorer]:
-        rarer = self.rarer_scorers
-        return [self.scorer, *([rarer[step % len(rarer)]] if rarer else [])]
+    def scorers_at(self, step: int, task: str) -> list[Scorer]:
+        usual, *rarer = self.scorers[task]
+        return [usual, *([rarer[step % len(rarer)]] if rarer else [])]

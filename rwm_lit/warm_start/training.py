@@ -1,21 +1,24 @@
 """The warm start's loop."""
 
 import copy
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from rwm_lit.config import WarmStartConfig
-from rwm_lit.episode import Rollout
+from rwm_lit.episode import Episode, Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
 from rwm_lit.rollout.batching import Batcher, Row
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game
 from rwm_lit.seeding import Stream, generator
-from rwm_lit.warm_start.lessons import attribution_rows, random_play
+from rwm_lit.warm_start.lessons import attribution_row, pictured, random_play
 from rwm_lit.warm_start.probe import FactProbe
 from rwm_lit.warm_start.syllabus import Syllabus
 
@@ -39,24 +42,23 @@ class Course:
         self._seed, self._budget = seed, token_budget
         self._probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)
+        self._kept: dict[tuple[int, int], Episode] = {}  # for reuse, by step and place
         self.step = 0  # finished ones
 
     def __iter__(self) -> Iterator[float]:
         """Yields each step's loss on replies."""
-        config, formats = self._config, self._syllabus.formats
-        while self.step < config.steps:
-            episodes = range(config.episodes)
-            rngs = [generator(self._seed, Stream.WARM_START, self.step, i) for i in episodes]
-            single_turn = self.step < config.single_turn_share * config.steps
-            gallery, rollouts = Gallery(self._actor, self._budget), []
-            for i, rules in enumerate(formats[: len(rngs)]):
-                games = [Game(rules, rng, "train") for rng in rngs[i :: len(formats)]]
-                rollouts.append(random_play(rules, games, gallery, single_turn))
+        syllabus = self._syllabus
+        formats = len(syllabus.subjects) // len(syllabus.scorers)
+        while self.step < self._config.steps:
+            gallery, (played, rng) = Gallery(self._actor, self._budget), self._play()
+            rollouts = [pictured(episodes, gallery) for episodes in played]
             loss = self._learn_replies(rollouts)
-            asked = rollouts[0].episodes[:: max(1, EPISODES_A_QUESTION // len(formats))]
-            for scorer in self._syllabus.scorers(self.step):
-                rows = attribution_rows(scorer, asked, gallery, rngs[0])
-                self._learn_attribution(scorer.questions.opening, rows, gallery)
+            for task, rollout in zip(syllabus.scorers, rollouts, strict=False):
+                asked = rollout.episodes[:: max(1, EPISODES_A_QUESTION // formats)]
+                reused = bool(self._config.distinct_episodes)  # then first turns are too few
+                for scorer in syllabus.scorers_at(self.step, task):
+                    rows = [attribution_row(scorer, e, gallery, rng, reused) for e in asked]
+                    self._learn_attribution(rows, gallery)
             self._update()
             yield loss
 
@@ -70,6 +72,46 @@ class Course:
         self._probe.load_state_dict(state["probe"])
         for optimizer, stored in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(copy.deepcopy(stored))  # or it would hold the file open
+
+    def _play(self) -> tuple[list[list[Episode]], np.random.Generator]:
+        """This step's episodes by subject, and a stream for its other choices."""
+        config, subjects = self._config, self._syllabus.subjects
+        rounds = math.ceil((config.distinct_episodes or 0) / config.episodes)
+        single_turn = self.step < config.single_turn_share * config.steps
+        rng = generator(self._seed, Stream.WARM_START, self.step, config.episodes)
+        if (
+            rounds and self.step >= rounds
+        ):  # each place in the batch draws from its own earlier ones
+            steps = rng.integers(rounds, size=config.episodes).tolist()
+        else:
+            steps = [self.step] * config.episodes
+        games = {
+            (step, i): Game(
+                subjects[i % len(subjects)],
+                generator(self._seed, Stream.WARM_START, step, i),
+                "train",
+            )
+            for i, step in enumerate(steps)
+            if (step, i) not in self._kept
+        }
+        new = dict(
+            zip(games, random_play([*games.values()], single_turn and not rounds), strict=True)
+        )
+        episodes = [
+            self._kept.get(key) or new[key] for key in zip(steps, range(len(steps)), strict=True)
+        ]
+        if rounds:
+            self._kept |= {key: self._shrunk(episode) for key, episode in new.items()}
+        else:
+            rng = games[self.step, 0].rng
+        return [episodes[i :: len(subjects)] for i in range(min(len(subjects), len(episodes)))], rng
+
+    def _shrunk(self, episode: Episode) -> Episode:
+        family = self._actor.family
+        for turn in episode.turns:
+            if family.image_size < len(frame := turn.observation.image):
+                turn.observation = replace(turn.observation, image=family.scaled(frame))
+        return replace(episode, last_frame=None)
 
     def _learn_replies(self, rollouts: list[Rollout]) -> float:
         actor, total = self._actor, 0.0
@@ -85,8 +127,8 @@ class Course:
                 total += loss.item()
         return total / tokens
 
-    def _learn_attribution(self, opening: list[int], rows: list[Row], gallery: Gallery) -> None:
-        questions = Batcher(self._actor, self._budget, opening, rows, gallery.pictures())
+    def _learn_attribution(self, rows: list[Row], gallery: Gallery) -> None:
+        questions = Batcher(self._actor, self._budget, [rows], gallery.pictures())
         for batch in questions.batches():
             loss = -self._actor(batch, temperature=1.0)[0].sum()
             (ATTRIBUTION_WEIGHT * loss / questions.generated()).backward()

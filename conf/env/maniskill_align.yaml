@@ -1,0 +1,3 @@
+data:
+  env:
+    name: maniskill_align

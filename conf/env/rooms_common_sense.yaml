@@ -1,0 +1,3 @@
+data:
+  env:
+    name: rooms_common_sense

@@ -1,0 +1,3 @@
+data:
+  env:
+    name: thor_common_sense

@@ -1,0 +1,1 @@
+"""The four ManiSkill tasks: a Panda arm that picks, places and pushes."""

@@ -1,0 +1,1 @@
+"""Navigation: one task over two simulators, our Rooms and AI2-THOR."""

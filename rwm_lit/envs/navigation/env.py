@@ -1,0 +1,57 @@
+"""What both simulators report."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import gymnasium
+
+from rwm_lit.envs.navigation.floor import ACTION_NAMES, SUCCESS_DISTANCE, Floor, Pose, Spot
+from rwm_lit.envs.simulated import SimulatedEnv
+from rwm_lit.envs.task import Split
+from rwm_lit.errors import UserError
+
+
+class Situation(NamedTuple):
+    instruction: str
+    pose: Pose
+    target: str
+    things: Mapping[str, Spot]  # the target among them
+    blocked_ahead: bool
+    moves_left: int | None
+    best_moves: tuple[int, ...]
+    success: bool
+
+
+class NavigationEnv(SimulatedEnv):
+    action_names = ACTION_NAMES
+    instruction: str
+    pose: Pose
+    _target: str
+    _things: Mapping[str, Spot]
+    _floor: Floor
+
+    def __init__(
+        self, split: Split, common_sense: bool, pixels: int, render_mode: str | None
+    ) -> None:
+        super().__init__(split, pixels, render_mode)
+        self.common_sense = common_sense
+        self.action_space = gymnasium.spaces.Discrete(len(ACTION_NAMES))
+
+    def _act(self, action: int) -> float:
+        if action not in range(len(ACTION_NAMES)):
+            raise UserError(f"action is {action!r}; use 0 to {len(ACTION_NAMES) - 1}")
+        self.pose = self._moved(int(action))
+        return 0.0
+
+    def _state(self) -> Situation:
+        pose, distances, moves = self.pose, self._floor.moves_left, self._floor.moves(self.pose)
+        left = distances.get(self._floor.cell(pose))
+        best = tuple(move for move, cell in moves.items() if left and distances[cell] < left)
+        success = pose.distance(self._things[self._target]) <= SUCCESS_DISTANCE
+        return Situation(
+            self.instruction, pose, self._target, self._things, 0 not in moves, left, best, success
+        )
+
+    @abstractmethod
+    def _moved(self, action: int) -> Pose: ...

@@ -1,0 +1,134 @@
+"""The language of Navigation, whichever simulator stands behind it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rwm_lit.config import EnvConfig
+from rwm_lit.envs.actions import Moves
+from rwm_lit.envs.navigation.env import Situation
+from rwm_lit.envs.navigation.floor import ACTION_NAMES, STEP, Pose, Spot
+from rwm_lit.envs.navigation.floors import scripted_scores
+from rwm_lit.envs.navigation.layout import Layout, draw_layout
+from rwm_lit.envs.navigation.needs import NEEDS, naming, needing
+from rwm_lit.envs.navigation.thor_files import read_tasks
+from rwm_lit.envs.simulated import SimulatedTask
+from rwm_lit.envs.task import Kind, Split
+from rwm_lit.envs.workers import RemoteEnv, Workers
+from rwm_lit.episode import Action, Sighting, Truth
+
+AHEAD = 15  # degrees to either side
+SIDES = "ahead left", "ahead", "ahead right"
+TURNS = 8
+
+
+class Navigation(SimulatedTask):
+    actions = Moves(ACTION_NAMES)
+    instruction = (
+        "You see a room in the first person. Get within 1.5 m of your target, which may be out of "
+        "view. A move is 0.5 m, and walls and furniture stop it. Rotating turns you 90 degrees, "
+        "and looking tilts your view by 30."
+    )
+    belief_hint = (
+        "Say where the target is (ahead, ahead left, ahead right, left, right, behind), "
+        "or that it is out of view."
+    )
+    kinds = (Kind("target", (), weight=1, count=1, measure="bearing"),)
+    sample_turns = 64
+
+    def __init__(self, config: EnvConfig, workers: Workers) -> None:
+        super().__init__(config, workers, pixels=255)
+        self.max_turns = config.max_turns or TURNS
+        self._common_sense = config.name.endswith("common_sense")
+
+    def briefing(self, env: RemoteEnv) -> str:
+        return str(env.info["state"].instruction)
+
+    def truth(self, env: RemoteEnv) -> Truth:
+        now: Situation = env.info["state"]
+        pose, spot = now.pose, now.things[now.target]
+        in_view = sorted(
+            (pose.bearing(at), f"{name} {_side(pose, at)}")
+            for name, at in now.things.items()
+            if pose.sees(at)
+        )
+        facts = [fact for _, fact in in_view] + ["blocked ahead"] * now.blocked_ahead
+        facts += [f"looking {'down' if pose.pitch > 0 else 'up'}"] * (abs(pose.pitch) > 1)
+        if pose.sees(spot):
+            facts += [
+                f"{round(pose.distance(spot) / STEP)} steps away",
+                f"target {_side(pose, spot)}",
+            ]
+        else:
+            facts.append("target out of view")
+        sighting = Sighting(now.target, pose.bearing(spot), pose.sees(spot))
+        return Truth(pose, {"target": sighting}, tuple(facts), now.moves_left)
+
+    def reasoning(self, action: Action, truth: Truth) -> str:
+        return f"{truth.facts[-1]}, try {self.actions.text(action)}"
+
+    def solver_actions(self, env: RemoteEnv) -> Sequence[int]:
+        return env.info["state"].best_moves or range(len(ACTION_NAMES))
+
+    def phrases(self) -> Iterable[str]:
+        facts = [f"{name} {side}" for name in [*NEEDS, "target"] for side in SIDES]
+        facts += [f"{steps} steps away" for steps in range(2 * TURNS)]
+        facts += ["blocked ahead", "looking up", "looking down", "target out of view"]
+        yield from (f"{fact}, {fact}" for fact in facts)
+        yield from (f"{name}, try {name}" for name in ACTION_NAMES)
+        yield from map(naming, NEEDS)
+        if self._common_sense:
+            yield from (needing(wording) for need in NEEDS.values() for wording in need[:-2])
+
+
+class Rooms(Navigation):
+    env_id = "rwm_lit/Rooms-v0"
+
+    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
+        return scripted_scores([Layout.parse(level).floor() for level in levels], self.max_turns)
+
+    def _arguments(self, split: Split) -> dict[str, Any]:
+        return {"common_sense": self._common_sense, "furniture": self._workers.config.furniture}
+
+    def _draw_level(self, split: Split, rng: np.random.Generator) -> str:
+        return draw_layout(split, self._common_sense, rng).text
+
+
+class Thor(Navigation):
+    env_id = "rwm_lit/Thor-v0"
+
+    def __init__(self, config: EnvConfig, workers: Workers) -> None:
+        super().__init__(config, workers)
+        named = {"train": config.levels, "val": config.val_levels, "test": config.test_levels}
+        self._files = {split: name for split, name in named.items() if name}
+        self._tasks = {split: read_tasks(name) for split, name in self._files.items()}
+
+    def rules(self, split: Split) -> dict[str, Any]:
+        file = self._files.get(split)
+        return super().rules(split) | ({"name": f"{self.name}:{Path(file).stem}"} if file else {})
+
+    def distinct_levels(self, split: Split, count: int) -> list[str]:
+        if split not in self._tasks:
+            return super().distinct_levels(split, count)
+        return list(dict.fromkeys(task.model_dump_json() for task in self._tasks[split]))[:count]
+
+    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
+        return {}  # they would take the simulator minutes
+
+    def _arguments(self, split: Split) -> dict[str, Any]:
+        in_files = sorted({task.floor_plan for own in self._tasks.values() for task in own})
+        tasks = self._files.get(split)
+        return {"common_sense": self._common_sense, "tasks": tasks, "held_out": in_files}
+
+    def _draw_level(self, split: Split, rng: np.random.Generator) -> str:
+        env = self.make_env(split)
+        env.reset(seed=int(rng.integers(2**63)))
+        self.put_back(env)
+        return env.level
+
+
+def _side(pose: Pose, spot: Spot) -> str:
+    bearing = pose.bearing(spot)
+    return SIDES[(bearing >= -AHEAD) + (bearing > AHEAD)]

@@ -1,0 +1,118 @@
+"""What the 3D tasks share: environments that live in workers and speak through `info`."""
+
+import importlib
+from abc import abstractmethod
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import gymnasium
+import numpy as np
+
+from rwm_lit.config import EnvConfig
+from rwm_lit.envs.task import Split, Task, checked_split, frame_space, split_of
+from rwm_lit.envs.workers import RemoteEnv, Workers
+from rwm_lit.episode import Frame
+from rwm_lit.errors import UserError
+
+T = TypeVar("T")
+
+INSTALL = "in the project's folder, run: make simulators"
+MAX_DRAWS = 10_000
+THREADS_A_WORKER = 4  # so that one seldom idles while all threads wait for another
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"this task needs {module} ({error}); {INSTALL}, or: pip install 'rwm_lit[{extra}]'"
+        ) from error
+
+
+def draw_for(split: Split, draw: Callable[[], T | None], content: Callable[[T], str]) -> T:
+    for _ in range(MAX_DRAWS):
+        if (level := draw()) is not None and split_of(content(level)) == split:
+            return level
+    raise UserError(f"found no {split} level in {MAX_DRAWS:,} draws")
+
+
+class SimulatedEnv(gymnasium.Env[Frame, Any]):
+    """Observations are frames. `info` holds `success`, the `level` as text, and the `state`."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, split: Split, pixels: int, render_mode: str | None) -> None:
+        self.split, self.pixels, self.render_mode = checked_split(split), pixels, render_mode
+        self.observation_space = frame_space((pixels, pixels, 3))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Frame, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.level: str = (options or {}).get("level") or self._draw_level()
+        self._load(self.level)
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
+        reward = self._act(action)
+        frame, info = self._observe()
+        return frame, reward + info["success"], info["success"], False, info
+
+    def render(self) -> Any:
+        return self._latest.copy() if self.render_mode == "rgb_array" else None
+
+    def _observe(self) -> tuple[Frame, dict[str, Any]]:
+        self._latest, state = self._frame(), self._state()
+        return self._latest, {"success": state.success, "level": self.level, "state": state}
+
+    @abstractmethod
+    def _draw_level(self) -> str: ...
+
+    @abstractmethod
+    def _load(self, level: str) -> None: ...
+
+    @abstractmethod
+    def _act(self, action: Any) -> float:
+        """Gives any reward other than the 1 for success."""
+
+    @abstractmethod
+    def _frame(self) -> Frame: ...
+
+    @abstractmethod
+    def _state(self) -> Any: ...
+
+
+class SimulatedTask(Task):
+    env_id: str
+
+    def __init__(self, config: EnvConfig, workers: Workers, pixels: int) -> None:
+        super().__init__(config, size=8)
+        self._workers, self.threads = workers, THREADS_A_WORKER * workers.count
+        self._pixels = config.frame_pixels or pixels
+
+    def rules(self, split: Split) -> dict[str, Any]:
+        return super().rules(split) | {"frame_pixels": self._pixels}
+
+    def make_env(self, split: Split) -> RemoteEnv:
+        arguments = self._arguments(split)
+        return self._workers.lend(self.env_id, split=split, pixels=self._pixels, **arguments)
+
+    def put_back(self, env: RemoteEnv) -> None:
+        self._workers.take_back(env)
+
+    def distinct_levels(self, split: Split, count: int) -> list[str]:
+        levels, rng = dict[str, None](), np.random.default_rng(0)
+        for _ in range(MAX_DRAWS + count):
+            if len(levels) == count:
+                return list(levels)
+            levels[self._draw_level(split, rng)] = None
+        raise UserError(f"{self.name} gives only about {len(levels)} distinct {split} levels")
+
+    @abstractmethod
+    def _arguments(self, split: Split) -> dict[str, Any]:
+        """For the environment, beside its split and pixels."""
+
+    @abstractmethod
+    def _draw_level(self, split: Split, rng: np.random.Generator) -> str: ...

@@ -1,0 +1,49 @@
+"""A worker's side: it hosts several environments, and ends with its connection."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium
+
+from rwm_lit.errors import UserError
+
+
+class Host:
+    def __init__(self) -> None:
+        self._envs: dict[int, Any] = {}
+
+    def reset(self, key: int, env_id: str, made_with: dict[str, Any], given: dict[str, Any]) -> Any:
+        self._envs[key] = gymnasium.make(env_id, **made_with).unwrapped
+        return self._envs[key].reset(**given)
+
+    def step(self, key: int, action: Any) -> Any:
+        return self._envs[key].step(action)
+
+    def release(self, key: int) -> None:
+        self._envs.pop(key, None)
+
+
+def serve(connection: Connection) -> None:
+    """Any error but the user's ends the process, since the simulator's state is then unknown."""
+    host = Host()
+    while True:
+        try:
+            name, *arguments = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            answer = getattr(host, name)(*arguments)
+        except UserError as error:
+            answer = UserError(str(error))
+        with suppress(ConnectionError):
+            connection.send(answer)
+
+
+if __name__ == "__main__":
+    os.set_inheritable(descriptor := int(sys.argv[1]), False)
+    serve(Connection(descriptor))
+    os.killpg(0, signal.SIGKILL)  # the run has gone, and a simulator's own program must not stay

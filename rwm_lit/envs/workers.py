@@ -1,0 +1,114 @@
+"""Simulators in processes of their own, which may crash or hang without taking the run along."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from rwm_lit.config import SimulatorConfig
+from rwm_lit.errors import SimulatorCrash, UserError
+
+log = logging.getLogger(__name__)
+
+START_DEADLINES = 10  # a process's first call loads the simulator, and AI2-THOR downloads itself
+MOST_WORKERS = 4  # unless asked for: each can cost over 1 GB
+
+
+class Process:
+    """Serves one call at a time, and is never used again after a crash."""
+
+    def __init__(self, deadline: float) -> None:
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        # Not a fork, in which graphics drivers hang. Its own session keeps Ctrl-C from it.
+        child = subprocess.Popen(
+            [sys.executable, "-m", "rwm_lit.envs.worker", str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            env={"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0", **os.environ},
+        )
+        theirs.close()
+        self.pid, self.episodes, self.failure = child.pid, 0, ""
+        self._connection, self._lock = Connection(ours.detach()), threading.Lock()
+        self._deadline, self._started = deadline, False
+        self.stop = weakref.finalize(self, _kill, child)
+
+    def call(self, *request: Any) -> Any:
+        with self._lock:
+            if not self.failure:
+                seconds = self._deadline * (1 if self._started else START_DEADLINES)
+                try:
+                    self._connection.send(request)
+                    if self._connection.poll(seconds):
+                        answer, self._started = self._connection.recv(), True
+                        if isinstance(answer, UserError):
+                            raise answer
+                        return answer
+                    self._fail(f"gave no answer in {seconds:g} s (data.simulators.deadline)")
+                except (EOFError, OSError):
+                    self._fail("died")
+            raise SimulatorCrash(self.failure)
+
+    def _fail(self, what: str) -> None:
+        self.stop()
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
+        last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        self.failure = f"a simulator's worker {what}" + (f": {last_words}" if last_words else "")
+        log.warning(self.failure)
+
+
+def _kill(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)  # with whatever it started
+    child.wait()
+
+
+class Workers:
+    """Processes start when they are first needed, and one that has failed is replaced."""
+
+    def __init__(self, config: SimulatorConfig) -> None:
+        self.config, self._lock = config, threading.Lock()
+        self.count = config.workers or min(MOST_WORKERS, os.cpu_count() or 1)
+        self.processes: list[Process] = []
+
+    def lend(self, env_id: str, **arguments: Any) -> "RemoteEnv":
+        with self._lock:
+            self.processes = [process for process in self.processes if not process.failure]
+            if len(self.processes) < self.count and all(p.episodes for p in self.processes):
+                self.processes.append(Process(self.config.deadline))
+            process = min(self.processes, key=lambda process: process.episodes)
+            process.episodes += 1
+        return RemoteEnv(process, env_id, arguments)
+
+    def take_back(self, env: "RemoteEnv") -> None:
+        with self._lock:
+            env.process.episodes -= 1
+        with suppress(SimulatorCrash):  # its episode is whole all the same
+            env.process.call("release", id(env))
+
+
+class RemoteEnv:
+    """Stands for a Gymnasium environment in a worker, and keeps its latest `info`."""
+
+    def __init__(self, process: Process, env_id: str, arguments: dict[str, Any]) -> None:
+        self.process, self._recipe = process, (env_id, arguments)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        frame, self.info = self.process.call("reset", id(self), *self._recipe, arguments)
+        self.level: str = self.info["level"]
+        return frame, self.info
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        *outcome, self.info = self.process.call("step", id(self), action)
+        return *outcome, self.info
