@@ -153,7 +153,7 @@ class SimulatorConfig:
     """The processes that run Rooms, AI2-THOR and ManiSkill. None of this changes a result.
 
     Args:
-        workers: Processes on each rank. Null is one a core, and at most four.
+        workers: Processes for each simulator, on each rank. Null is one a core, and at most four.
         deadline: Seconds for one step, after which the worker is replaced.
         furniture: Sweet Home 3D's CC0 library, which furnishes Rooms.
     """

@@ -1,3 +1,4 @@
+import itertools
 import json
 import socket
 from pathlib import Path
@@ -34,6 +35,7 @@ BRIEF = (
     "--model.sampling.val_max_reply_tokens=6",
     "--data.env.name=frozenlake",
 )
+SIMULATED_SMOKE = "--config=conf/smoke.yaml", "--model.repeat_format=false"
 WEIGHTS = {
     "full": (),
     "lora": ("--config=conf/model/qwen_lora.yaml",),
@@ -316,3 +318,13 @@ def save_smolvlm_like(folder):
         folder
     )
     return folder
+
+
+def assert_rewards_vary(run, tasks):
+    """In the episodes that a run kept of its training."""
+    files = (run.folder / "episodes").glob("*-train.jsonl")
+    episodes = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    for task, reward in itertools.product(tasks, ["scr", "judge"]):
+        paid = {t["rewards"][reward] for e in episodes if e["task"] == task for t in e["turns"]}
+        assert len(paid) > 1, (task, reward)
+        assert curve(run.folder, f"reward/{task}/{reward}")

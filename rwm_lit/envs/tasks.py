@@ -1,7 +1,7 @@
 """The built-in tasks, and the choice of a task."""
 
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig, SimulatorConfig
@@ -17,7 +17,11 @@ from rwm_lit.envs.task import Kind, Split, Task
 from rwm_lit.envs.workers import Workers
 from rwm_lit.errors import UserError
 
-SIMULATED = {"rooms": Rooms, "thor": Thor, "maniskill": Manipulation}
+SIMULATED: dict[str, Callable[[EnvConfig, Workers], Task]] = {
+    "rooms": Rooms,
+    "thor": Thor,
+    "maniskill": Manipulation,
+}
 
 
 class FrozenLake(GridTask):

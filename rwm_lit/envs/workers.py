@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections import defaultdict
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -80,14 +81,15 @@ class Workers:
     def __init__(self, config: SimulatorConfig) -> None:
         self.config, self._lock = config, threading.Lock()
         self.count = config.workers or min(MOST_WORKERS, os.cpu_count() or 1)
-        self.processes: list[Process] = []
+        # Each simulator has its own, since their graphics drivers cannot share a process.
+        self.processes: defaultdict[str, list[Process]] = defaultdict(list)
 
     def lend(self, env_id: str, **arguments: Any) -> "RemoteEnv":
         with self._lock:
-            self.processes = [process for process in self.processes if not process.failure]
-            if len(self.processes) < self.count and all(p.episodes for p in self.processes):
-                self.processes.append(Process(self.config.deadline))
-            process = min(self.processes, key=lambda process: process.episodes)
+            own = self.processes[env_id] = [p for p in self.processes[env_id] if not p.failure]
+            if len(own) < self.count and all(process.episodes for process in own):
+                own.append(Process(self.config.deadline))
+            process = min(own, key=lambda process: process.episodes)
             process.episodes += 1
         return RemoteEnv(process, env_id, arguments)
 

@@ -15,6 +15,13 @@ METHODS = {
     ("rwm", "bi_level", True, False): "RWM-Full, no SCR",
     ("rwm", "bi_level", False, True): "RWM-Full, no judge",
 }
+PLUS = {
+    "model.grounding.descriptions": "descriptions",
+    "model.grounding.attribution": "attribution",
+    "model.rewards.unfarmable": "offset",
+    "scr.set_based": "sets",
+    "data.retry_share": "retries",
+}
 SWITCHES = "model.trace", "model.advantages.estimator", "judge.enabled", "scr.enabled"
 
 
@@ -31,4 +38,10 @@ def method_name(settings: Mapping[str, Any]) -> str:
         "LLM judge": judge and settings["judge.reader"] == "llm",
     }
     name = METHODS.get((trace, estimator, judge, scr), unnamed)
+    added = {part: bool(settings.get(setting)) for setting, part in PLUS.items()}
+    if name == "RWM-Full" and sum(added.values()) > len(added) / 2:
+        name = "RWM-Plus"
+        variations |= {f"no {part}": not on for part, on in added.items()}
+    else:
+        variations |= {f"with {part}": on for part, on in added.items()}
     return ", ".join([name, *(text for text, holds in variations.items() if holds)])

@@ -16,7 +16,7 @@ SCENERY = "target|handle|cabinet|gripper|table"
 def score_positions(text: str, truth: Truth, kinds: Sequence[Kind]) -> list[float | None]:
     """For each kind, 1 if every point given to it is right, and None if it is given none.
 
-    A point belongs to the first thing named since the last point or full stop.
+    A point belongs to the first thing named since the last point, comma or full stop.
     """
     names = {word: kind.name for kind in kinds for word in (kind.name, *kind.synonyms)}
     nouns = re.compile(rf"\b({'|'.join(sorted(names, key=len, reverse=True))}|{SCENERY})\b")
@@ -29,6 +29,7 @@ def score_positions(text: str, truth: Truth, kinds: Sequence[Kind]) -> list[floa
                 claims[names.get(subject)] += [
                     numbers[i : i + 3] for i in range(0, len(numbers) - 2, 3)
                 ]
+            if len(numbers) >= 3 or "," in rest:
                 subject = None
     return [
         float(all(math.dist(point, truth.places[kind.name]) <= TOLERANCE for point in points))

@@ -13,13 +13,12 @@ from rwm_lit.episode import Point
 
 SKILLS = Skills(low=(-100, -200, 10), high=(150, 200, 200))
 CUBE, APPLE = 40, 44  # a side, and a diameter
-APART = 90  # between objects at the start: room for open fingers
 RED, GREEN, PURPLE = "red cube", "green cube", "purple cube"
 # The drawer slides along y, out of a cabinet that stands just beyond the workspace.
 CABINET_FRONT, DRAWER_INSIDE, DRAWER_TRAVEL = (25, -190, 30), (160, 130, 50), 130
 
 Start = tuple[int, int, int]  # x, y, and yaw in degrees
-Step = tuple[str, *tuple[str, ...]]  # a skill, and the names of its points
+Step = tuple[str, ...]  # a skill, and the names of its points
 
 
 class Table(NamedTuple):
@@ -35,11 +34,12 @@ class Goal(ABC):
     instruction: ClassVar[str]
     objects: ClassVar[tuple[str, ...]]
     area: ClassVar[tuple[tuple[int, int], tuple[int, int]]]  # where they start: low and high x, y
+    apart: ClassVar = 90  # at the start: room for open fingers
 
     def draw(self, rng: np.random.Generator) -> dict[str, Start] | None:
         low, high = (*self.area[0], 0), (*self.area[1], 89)
         starts = rng.integers(low, high, (len(self.objects), 3), endpoint=True).tolist()
-        if any(math.dist(a[:2], b[:2]) < APART for a, b in combinations(starts, 2)):
+        if any(math.dist(a[:2], b[:2]) < self.apart for a, b in combinations(starts, 2)):
             return None
         return dict(zip(self.objects, map(tuple, starts), strict=True))
 
@@ -84,6 +84,7 @@ class Place(Goal):
 class Stack(Goal):
     instruction = "Stack the red cube on the green cube, and then the purple cube on the red one."
     objects, area = (RED, GREEN, PURPLE), ((-100, -200), (150, 200))
+    apart = 135  # room for the whole hand, beside a stack
 
     def errands(self, table: Table) -> list[tuple[str, str]]:
         def rests(upper: str, lower: str) -> bool:

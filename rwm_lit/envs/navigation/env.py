@@ -49,9 +49,8 @@ class NavigationEnv(SimulatedEnv):
         left = distances.get(self._floor.cell(pose))
         best = tuple(move for move, cell in moves.items() if left and distances[cell] < left)
         success = pose.distance(self._things[self._target]) <= SUCCESS_DISTANCE
-        return Situation(
-            self.instruction, pose, self._target, self._things, 0 not in moves, left, best, success
-        )
+        things, blocked = dict(self._things), 0 not in moves
+        return Situation(self.instruction, pose, self._target, things, blocked, left, best, success)
 
     @abstractmethod
     def _moved(self, action: int) -> Pose: ...

@@ -50,7 +50,7 @@ def room(width: float, depth: float, seed: int) -> Corners:
         rng.uniform(0.68, 0.76, 3),
         rng.uniform(0.42, 0.48, 3) + np.array([0.08, 0.04, 0]),
     )
-    quads, colours = [], []
+    quads, colours = list[Any](), []
     xs, zs = (np.append(np.arange(0, side, TILE), side) for side in (width, depth))
     for i in range(len(xs) - 1):
         for j in range(len(zs) - 1):

@@ -21,6 +21,7 @@ from rwm_lit.errors import UserError
 
 SCENES = [f"FloorPlan{first + i}" for first in (1, 201, 301, 401) for i in range(30)]
 GRID, TRIES = 0.25, 500
+NEAR = 0.71 * GRID  # to a reachable point, for a spot between the grid's to count as free
 SAME_THINGS = {"house plant": "plant", "dresser": "wardrobe", "shelving unit": "bookcase"}
 MOST_THINGS = 6  # beside the target, in a true description
 
@@ -201,4 +202,4 @@ def _start(task: ThorTask) -> Pose:
 
 def _floor_of(task: ThorTask, spots: Any) -> Floor:
     tree, target = KDTree(spots[:, ::2]), task.target_position
-    return Floor(_start(task), (target.x, target.z), lambda p: tree.query(p)[0] < 0.71 * GRID)
+    return Floor(_start(task), (target.x, target.z), lambda p: np.less(tree.query(p)[0], NEAR))

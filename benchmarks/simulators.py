@@ -1,0 +1,66 @@
+"""Steps a second and memory for each simulator, through the workers that `fit` uses.
+
+    python benchmarks/simulators.py [--episodes 128] [--workers 2] [TASK ...]
+
+All episodes are open at once, as in a rollout, and take random actions. The time includes their
+resets, but not a first small round, in which the workers start. Memory is the sum over processes.
+"""
+
+import argparse
+import time
+
+import numpy as np
+import psutil
+
+from rwm_lit.config import MANISKILL_TASKS, EnvConfig, RewardConfig, SimulatorConfig
+from rwm_lit.envs.mix import Mix
+from rwm_lit.episode import Reply
+from rwm_lit.rollout.game import TextGame
+from rwm_lit.rollout.tries import advance, started, unfinished
+from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.prompts import Prompts
+
+
+def act(game: TextGame) -> None:
+    game.answer(Reply([], [], f"<answer>{game.task.actions.text(game.random_action())}</answer>"))
+
+
+def rollout(mix: Mix, episodes: int) -> tuple[int, float]:
+    """Its steps, and the workers' peak GB."""
+    games, peak = [], 0
+    for i in range(episodes):
+        prompts = Prompts(mix.tasks[mix.name_for(i)], FORMATS["answer"], repeat_format=False)
+        games.append(
+            TextGame(prompts, RewardConfig(), np.random.default_rng([episodes, i]), "train")
+        )
+    started(games)
+    while playing := unfinished(games):
+        workers = [psutil.Process(p.pid) for own in mix.workers.processes.values() for p in own]
+        peak = max(peak, sum(worker.memory_info().rss for worker in workers))
+        advance(playing, act)
+    assert not any(game.crashes for game in games)
+    return sum(len(game.episode.turns) for game in games), peak / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("tasks", nargs="*", default=["rooms", "+".join(MANISKILL_TASKS)])
+    parser.add_argument("--episodes", type=int, default=128)
+    parser.add_argument("--workers", type=int, default=2)
+    args = parser.parse_args()
+    for name in args.tasks:
+        mix, start = Mix(EnvConfig(name), SimulatorConfig(args.workers)), time.perf_counter()
+        rollout(mix, 8 * args.workers)
+        ready = time.perf_counter()
+        steps, workers = rollout(mix, args.episodes)
+        rate, own = steps / (time.perf_counter() - ready), psutil.Process().memory_info().rss / 1e9
+        print(
+            f"{name}: {rate:.1f} steps a second; {workers:.2f} GB in workers and {own:.2f} GB here; "
+            f"the first round took {ready - start:.0f} s"
+        )
+
+
+if __name__ == "__main__":
+    main()
