@@ -57,7 +57,7 @@ def main() -> None:
         steps, workers = rollout(mix, args.episodes)
         rate, own = steps / (time.perf_counter() - ready), psutil.Process().memory_info().rss / 1e9
         print(
-            f"{name}: {rate:.1f} steps a second; {workers:.2f} GB in workers and {own:.2f} GB here; "
+            f"{name}: {rate:.1f} steps a second; {workers:.2f} GB in workers, {own:.2f} GB here; "
             f"the first round took {ready - start:.0f} s"
         )
 

@@ -1,3 +1,8 @@
+# RWM-Plus: RWM-Full with grounded beliefs, set-based SCR, shaping that cannot be farmed, a window of
+# turns, and retries of failed levels. None of that is the paper's; docs/plus.md has each part.
+# The weights and step counts were chosen with the tiny model, and never tried on the 3B one.
+trainer:
+  max_epochs: 100
 data:
   env:
     name: sokoban
@@ -13,8 +18,11 @@ model:
   grounding:
     descriptions: 1.0
     attribution: 0.1
+  advantages:
+    estimator: bi_level
   ppo:
     epochs: 2
+    mini_batch: 16
 scr:
   enabled: true
   set_based: true

@@ -11,8 +11,8 @@ model:
     name: tiny
     image_size: null
   sampling:
-    max_reply_tokens: 64
-    val_max_reply_tokens: 64
+    max_reply_tokens: 256
+    val_max_reply_tokens: 256
   ppo:
     mini_batch: 4
 warm_start:

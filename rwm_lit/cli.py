@@ -21,6 +21,7 @@ from rwm_lit.callbacks.stopping import Stopping, restoring_handlers
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
 from rwm_lit.config import WarmStartConfig
+from rwm_lit.envs.grid_task import GridTask
 from rwm_lit.errors import UserError
 from rwm_lit.models.tiny import TINY
 from rwm_lit.settings import Settings
@@ -150,7 +151,7 @@ class FitCLI(Settings):
         task = self.datamodule.mix.first
         if self.config.judge.enabled and not task.kinds:
             log.info("this task has no true descriptions, so the judge pays nothing")
-        if task.config.levels and not task.config.val_levels:
+        if isinstance(task, GridTask) and task.config.levels and not task.config.val_levels:
             log.warning("without data.env.val_levels, validation plays the training levels")
 
     def _warm_start(self) -> WarmStartConfig:

@@ -150,7 +150,7 @@ def settings_of(task: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class SimulatorConfig:
-    """The processes that run Rooms, AI2-THOR and ManiSkill. None of this changes a result.
+    """The processes that run Rooms, AI2-THOR and ManiSkill.
 
     Args:
         workers: Processes for each simulator, on each rank. Null is one a core, and at most four.

@@ -7,3 +7,7 @@ class UserError(ValueError):
 
 class SimulatorCrash(UserError):
     """A simulator died or hung. Its episodes are played again, and only a repeat ends the run."""
+
+    def __init__(self, message: str, caused: bool = False) -> None:
+        super().__init__(message)
+        self.caused = caused  # it came in this very call, and not in another episode's

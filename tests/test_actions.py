@@ -23,7 +23,8 @@ MOVES = Moves(["Up", "Down", "Left", "Right"], per_turn=3)
 
 
 @pytest.mark.parametrize(
-    "text", ["Up, Left", "up,left.", "[Up; LEFT]", "Up, then left", "Up -> Left"]
+    "text",
+    ["Up, Left", "up,left.", "[Up; LEFT]", "Up, then left", "Up -> Left", "Up Left", "Up and Left"],
 )
 def test_spellings_of_several_moves(text):
     assert MOVES.text(MOVES.parse(text)) == "Up, Left"
@@ -68,6 +69,7 @@ def test_the_random_floor_of_several_moves_is_what_all_plays_give():
     "text",
     [
         "pick(80,-100,20)",
+        "Action: pick(80,-100,20)",
         " PICK ( 80 , -100 , 20 ) ",
         "Pick(+80.0, -100.4, 19.6).",
         "pick(x=80, y=\N{MINUS SIGN}100, z=20)",
@@ -130,6 +132,12 @@ def test_continuous_scr():
         ("I can't see the sofa", 170, 1),
         ("The sofa is not visible, probably behind me", 170, 1),
         ("The sofa is ahead, so I will move left", 0, 1),
+        ("The target is 2.5 m ahead", 0, 1),
+        ("The target is one step ahead", 0, 1),
+        ("The target is on the right next to the bed", 90, 1),
+        ("The target will be ahead after I turn right", 0, 1),
+        ("The target is no longer visible", 90, 1),
+        ("The sofa is to the left of the lamp", -90, None),
         ("The sofa is on my left", -40, 0.5),
         ("The sofa is on my left", 40, 0),
         ("target out of view", 10, 0),
@@ -151,6 +159,9 @@ def test_the_judge_of_bearings(text, bearing, score):
         ("red cube at (10, -50, 20), green cube at (-80, 60, 20)", 1),
         ("The Red cube is at x=14.5, y=-52, z=20. Green: [-80,60,20]; left target (80,-100,0)", 1),
         ("holding red cube, red cube at (10, -50, 20), green_cube (-80, 60, 20)", 1),
+        ("(10, -50, 20) is the red cube, (-80, 60, 20) is the green cube", 1),
+        ("red cube:\n(10, -50, 20)\ngreen cube:\n(-80, 60, 20)\ntarget:\n(80, 100, 0)", 1),
+        ("The gripper holds the red cube (40 mm) at (10, -50, 20)", 0.5),
         ("The red cube is beside the green one, at (10, -50, 20)", 0.5),
         ("red cube at (21, -50, 20), green cube at (-80, 60, 20)", 0.5),
         ("red cube at (-80, 60, 20), green cube at (10, -50, 20)", 0),

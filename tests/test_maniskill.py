@@ -47,6 +47,11 @@ def test_when_a_goal_is_reached(goal, table, done):
     assert (GOALS[goal].plan(table) == []) == done
 
 
+def test_shutting_an_empty_drawer_is_no_progress():
+    apple = {"apple": (25, 100, 22)}
+    assert [GOALS["drawer"].moves_left(Table(apple, None, out)) for out in (130, 0)] == [3, None]
+
+
 @pytest.fixture(scope="module")
 def mix():
     return Mix(EnvConfig("+".join(MANISKILL_TASKS)), SimulatorConfig(workers=2))

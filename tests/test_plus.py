@@ -29,7 +29,7 @@ from rwm_lit.callbacks.shaping import Offset
 from rwm_lit.config import EnvConfig, GroundingConfig, ScorerConfig
 from rwm_lit.experience import per_token, sampled_log_probs
 from rwm_lit.grounding import attribution_rows, description_rows, lessons_of
-from rwm_lit.rewards.leakage import naming_accuracy
+from rwm_lit.rewards.leakage import action_words, naming_accuracy
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Batcher, rows_of
 from rwm_lit.warm_start.lessons import random_play
@@ -55,6 +55,7 @@ def scr_of(monkeypatch, env, level, executed, chances, **options):
         ({"Left, Up": 1}, 1, -1),
         ({"Left, Up": 0.6, "Up, Right": 0.4}, 0.2, -0.6),
         ({"Up, Right": 1}, -1, -1),
+        ({"Up, Left": 0.2, "Left, Up": 0.2, "Up, Right": 0.3, "Right, Up": 0.3}, -1 / 8, -0.1),
     ],
 )
 def test_equal_sequences_are_no_rivals_but_a_wrong_one_is(monkeypatch, chances, set_based, paper):
@@ -62,6 +63,12 @@ def test_equal_sequences_are_no_rivals_but_a_wrong_one_is(monkeypatch, chances, 
     for option, expected in (True, set_based), (False, paper):
         turn = scr_of(monkeypatch, env, OPEN, "Up, Left", chances, set_based=option)
         assert turn.rewards["scr"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_blind_guess_earns_nothing_however_many_equals_an_action_has(monkeypatch):
+    even = dict.fromkeys(["Up", "Down", "Left", "Right"], 0.25)
+    env = EnvConfig("frozenlake", slippery=True)
+    assert scr_of(monkeypatch, env, OPEN, "Up", even, set_based=True).rewards["scr"] == 0
 
 
 def test_order_matters_where_a_hole_makes_it_matter(monkeypatch):
@@ -95,7 +102,12 @@ def returns(monkeypatch, unfarmable, gamma, *scripts, variant="margin"):
     sure = torch.tensor([5.0, -5, -5, -5])
     monkeypatch.setattr(Scorer, "scores", lambda _, __, asked, ___: sure.repeat(len(asked), 1))
     agent, true = make_agent(), "goal same right, hole below same"
-    after = {"Up": true, "Right": "goal same same, hole below left", "Down": "nothing"}
+    after = {
+        "Up": true,
+        "Left": true,
+        "Right": "goal same same, hole below left",
+        "Down": "nothing",
+    }
     texts = [[reply(move, true, after[move]) for move in script] for script in scripts]
     rollout = scripted_rollout(agent, *[(NEAR, own) for own in texts])
     paying = [SelfConsistency(alpha=0.5, variant=variant), Judge()]
@@ -123,6 +135,9 @@ def test_jumping_into_a_hole_saves_nothing(monkeypatch):
     at_once, never = returns(monkeypatch, True, 1, ["Down"], ["Up"] * 4)
     assert at_once == pytest.approx(4 * (-0.1 - 0.5))
     assert never == pytest.approx(4 * -0.1)
+    # Here the others' turns cost more than its own, since the scorer never names Left.
+    at_once, never = returns(monkeypatch, True, 1, ["Down"], ["Left"] * 4)
+    assert at_once < never < -3
 
 
 def taught(agent, rows):
@@ -234,6 +249,13 @@ def test_a_scorer_that_reads_a_leak_does_better_on_the_agents_words(honest, monk
     agent, episodes = honest
     leaking = planted(episodes, lambda belief, action: f"{belief} #{action}")
     assert audit_scr(leaking, rules_of(agent), None, None) == {"scr_own": 1, "scr_true": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("RotateLeft", "I rotated to the left"), ("place", "placed")]
+)
+def test_action_words_in_other_forms(name, said):
+    assert action_words([said, "bed left"], ["bed left"] * 2, [{name}, set()], [name]) == 1
 
 
 def test_texts_that_only_differ_name_nothing():

@@ -11,6 +11,7 @@ from helpers import BRIEF, ROOT, curve, fit
 from rwm_lit.envs.navigation import thor
 from rwm_lit.envs.navigation.task import Thor
 from rwm_lit.envs.navigation.thor_files import read_tasks
+from rwm_lit.envs.task import split_of
 from rwm_lit.errors import UserError
 from rwm_lit.evaluate import evaluate
 
@@ -126,3 +127,7 @@ class TestWithTheStandIn:
         out = f"--out={tmp_path / 'out.json'}"
         assert evaluate(["solver", *options, "--split=val", "--episodes=20", out]).success == 1
         assert evaluate(["random", *options, "--episodes=2", out]).task == f"{name}:mine"
+        seen = next(s for s in thor.SCENES if split_of(s) == "train" and s != TASK["scene"])
+        (late := tmp_path / "late.json").write_text(json.dumps({"tasks": [TASK | {"scene": seen}]}))
+        with pytest.raises(UserError, match=f"may have trained in .* {seen}"):
+            evaluate([str(tmp_path / "run"), f"--data.env.test_levels={late}"])

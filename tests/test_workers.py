@@ -12,9 +12,10 @@ import pytest
 from helpers import ROOT, make_agent, make_games, replies
 
 from rwm_lit.config import EnvConfig, RewardConfig, SimulatorConfig
-from rwm_lit.envs import tasks
+from rwm_lit.envs import frozenlake, tasks
 from rwm_lit.envs.workers import Workers
 from rwm_lit.errors import UserError
+from rwm_lit.evaluate import evaluate
 from rwm_lit.evaluation.players import play_scripted
 from rwm_lit.metrics import episode_metrics
 from rwm_lit.rollout.game import TextGame
@@ -50,6 +51,20 @@ def test_a_lost_episode_is_played_again_and_counted_apart(tmp_path, fault):
 def test_a_crash_that_repeats_is_an_error_that_quotes_the_simulator():
     with pytest.raises(UserError, match=r"lost 5 times over.*ZeroDivisionError"):
         solved(["raise"])
+
+
+def test_a_simulator_that_never_starts_is_given_up_soon(monkeypatch, caplog):
+    monkeypatch.setattr(Toy, "env_id", "no_such_module:Corridor-v0")
+    with pytest.raises(UserError, match=r"cannot start.*no_such_module"):
+        solved(["a"] * 100)
+    assert len(caplog.records) <= 6
+
+
+def test_a_mix_with_a_grid_world_draws_its_tiles_in_one_thread(tmp_path):
+    frozenlake._tile.cache_clear()
+    options = "--data.env.name=frozenlake+rooms", "--episodes=32", f"--out={tmp_path / 'a.json'}"
+    metrics = evaluate(["solver", *options]).metrics
+    assert metrics["frozenlake/success"] == metrics["rooms/success"] == 1
 
 
 def test_a_missing_library_names_the_command_that_installs_it():

@@ -4,6 +4,9 @@ trainer:
 data:
   val_episodes: 128
 model:
+  sampling:
+    max_reply_tokens: 48
+    val_max_reply_tokens: 48
   advantages: # back to the defaults: the quickstart's were chosen for RWM-Full alone
     turn_gamma: null
     turn_lambda: 1.0

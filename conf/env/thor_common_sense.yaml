@@ -1,3 +1,6 @@
 data:
   env:
     name: thor_common_sense
+model:
+  sampling:
+    max_reply_tokens: 256 # VAGEN's for Navigation

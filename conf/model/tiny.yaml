@@ -1,4 +1,4 @@
-# The tiny model, from random weights, with the settings that conf/quickstart.yaml trains it by.
+# The tiny model, from random weights, with the rates and warm start of conf/quickstart.yaml.
 model:
   actor_lr: 4.0e-4
   critic_lr: 1.0e-3
@@ -10,8 +10,8 @@ model:
     image_size: null
   sampling:
     temperature: 1.0
-    max_reply_tokens: 48
-    val_max_reply_tokens: 48
+    max_reply_tokens: 256 # room for ManiSkill, whose numbers it spells
+    val_max_reply_tokens: 256
   advantages:
     turn_gamma: 0.9
     turn_lambda: 0.6

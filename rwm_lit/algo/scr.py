@@ -42,11 +42,15 @@ def closeness(inferred: Skill, executed: Skill, diagonal: float) -> float:
 
 
 def merge_equals(scores: Tensor, executed: Tensor, equal: Tensor, as_chances: bool) -> Tensor:
-    """Give the executed action the scores of its equals: their summed chance, or else the best."""
+    """The executed action takes the best score among its equals, and the others leave the field.
+
+    Chances are then scaled to add up again. Summing them would pay a guess for having many equals.
+    """
     equal = equal.scatter(-1, executed[:, None], True)
-    above = torch.where(equal, scores - LOWEST, 0)
-    merged = LOWEST + (above.sum(-1) if as_chances else above.amax(-1))
-    return scores.masked_fill(equal, LOWEST).scatter(-1, executed[:, None], merged[:, None])
+    above = scores - LOWEST
+    best = torch.where(equal, above, 0).amax(-1, keepdim=True)
+    above = above.masked_fill(equal, 0).scatter(-1, executed[:, None], best)
+    return LOWEST + above * ((HIGHEST - LOWEST) / above.sum(-1, keepdim=True) if as_chances else 1)
 
 
 def range_of(variant: ScrVariant, actions: int) -> tuple[float, float]:

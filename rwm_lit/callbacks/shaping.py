@@ -1,11 +1,12 @@
 """Shaping that cannot be farmed."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
 from rwm_lit.callbacks.base import RolloutCallback
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.scr import SelfConsistency
-from rwm_lit.episode import Rollout, by_task
+from rwm_lit.episode import Rollout, Turn, by_task
 from rwm_lit.module import Agent
 
 
@@ -21,14 +22,17 @@ class Offset(RolloutCallback):
             rules = agent.rulebook[name]
             task, most_scr = rules.prompts.task, self._scr.most(rules)
             most = max(pay.format, 0) + max(pay.step, 0) + self._judge.most(task)
+            earlier = [turn for episode in episodes for turn in episode.turns[:-1]]
+            for turn in earlier:
+                turn.rewards["offset"] = -most - most_scr
             for episode in episodes:
-                *earlier, last = turns = episode.turns
-                for turn in earlier:
-                    turn.rewards["offset"] = -most - most_scr
+                last = episode.turns[-1]
                 last.rewards["offset"] = -most  # it can earn no SCR
-                if not episode.success:  # or jumping into a hole would save the other turns' costs
-                    cost = fmean(
-                        sum(x for k, x in turn.rewards.items() if k != "environment")
-                        for turn in turns
-                    )
-                    last.rewards["offset"] += cost * (task.max_turns - len(turns))
+                # Or else jumping into a hole would save what the other turns cost.
+                if not episode.success and (unplayed := task.max_turns - len(episode.turns)):
+                    cost = min(_mean_cost(turns) for turns in (episode.turns, earlier) if turns)
+                    last.rewards["offset"] += unplayed * cost
+
+
+def _mean_cost(turns: Sequence[Turn]) -> float:
+    return fmean(sum(t.rewards.values()) - t.rewards.get("environment", 0) for t in turns)

@@ -37,6 +37,9 @@ class WarmStart(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Before sharding. Each rank trains alike, so their number changes nothing."""
         agent = agent_of(trainer)
+        turns = max(rules.prompts.task.max_turns for rules in agent.rulebook.values())
+        if agent.window and agent.window >= turns:  # it then changes nothing
+            self._settings = {**self._settings, "model.window": None}
         # `tiny` has had no pretraining, so here it also trains the weights that PPO leaves frozen.
         frozen = [p for p in agent.actor.parameters() if not p.requires_grad]
         thawed = frozen if agent.backbone.name == TINY else []

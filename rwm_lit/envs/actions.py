@@ -14,7 +14,7 @@ from rwm_lit.episode import Point, Skill
 from rwm_lit.errors import UserError
 
 MAX_CANDIDATES = 128  # SCR scores every one
-BETWEEN_MOVES = re.compile(r"[,;\n]|->|\bthen\b")
+BETWEEN_MOVES = re.compile(r"[,;\s]|->|\b(?:and|then)\b")
 MARKS = string.whitespace + string.punctuation
 NUMBER = re.compile(r"(?<![\w.])(?:[-+] ?)?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
@@ -105,7 +105,9 @@ class Skills:
 
     def parse(self, answer: str) -> Skill | None:
         """One skill with just its own count of numbers, which are rounded and clipped."""
-        name = re.match(r"[\W_]*(pick|place|push)(?![a-z])", answer := answer.casefold())
+        name = re.match(
+            r"[\W_]*(?:action\W+)?(pick|place|push)(?![a-z])", answer := answer.casefold()
+        )
         if not name or re.search("pick|place|push", rest := answer[name.end() :]):
             return None
         numbers = numbers_in(rest if rest[:1] != "_" else rest[1:])

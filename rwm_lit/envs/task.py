@@ -81,6 +81,10 @@ class Task(ABC):
         deciding = set(settings_of(self.name)) - {"tile_pixels", *FILE_SETTINGS}
         return {k: x for k, x in rules.items() if k in deciding and x is not None}
 
+    def seen_in_training(self, split: Split, trained: EnvConfig) -> Sequence[str]:
+        """The scenes of this split that a run with those settings has trained in."""
+        return ()
+
     def briefing(self, env: Any) -> str:
         """What a turn's prompt says of this level."""
         return ""

@@ -1,10 +1,11 @@
 """A worker's side: it hosts several environments, and ends with its connection."""
 
 import os
+import pickle
 import signal
+import socket
 import sys
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 import gymnasium
@@ -27,12 +28,13 @@ class Host:
         self._envs.pop(key, None)
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: socket.socket) -> None:
     """Any error but the user's ends the process, since the simulator's state is then unknown."""
+    requests = connection.makefile("rb")
     host = Host()
     while True:
         try:
-            name, *arguments = connection.recv()
+            name, *arguments = pickle.load(requests)
         except (EOFError, ConnectionError):
             return
         try:
@@ -40,10 +42,10 @@ def serve(connection: Connection) -> None:
         except UserError as error:
             answer = UserError(str(error))
         with suppress(ConnectionError):
-            connection.send(answer)
+            connection.sendall(pickle.dumps(answer))
 
 
 if __name__ == "__main__":
     os.set_inheritable(descriptor := int(sys.argv[1]), False)
-    serve(Connection(descriptor))
+    serve(socket.socket(fileno=descriptor))
     os.killpg(0, signal.SIGKILL)  # the run has gone, and a simulator's own program must not stay

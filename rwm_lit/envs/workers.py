@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -11,7 +12,6 @@ import threading
 import weakref
 from collections import defaultdict
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 from rwm_lit.config import SimulatorConfig
@@ -41,38 +41,43 @@ class Process:
         )
         theirs.close()
         self.pid, self.episodes, self.failure = child.pid, 0, ""
-        self._connection, self._lock = Connection(ours.detach()), threading.Lock()
-        self._deadline, self._started = deadline, False
-        self.stop = weakref.finalize(self, _kill, child)
+        self._socket, self._answers, self._lock = ours, ours.makefile("rb"), threading.Lock()
+        self._deadline, self.answered = deadline, False
+        self.stop = weakref.finalize(self, _kill, child, ours, self._answers)
 
     def call(self, *request: Any) -> Any:
         with self._lock:
-            if not self.failure:
-                seconds = self._deadline * (1 if self._started else START_DEADLINES)
-                try:
-                    self._connection.send(request)
-                    if self._connection.poll(seconds):
-                        answer, self._started = self._connection.recv(), True
-                        if isinstance(answer, UserError):
-                            raise answer
-                        return answer
-                    self._fail(f"gave no answer in {seconds:g} s (data.simulators.deadline)")
-                except (EOFError, OSError):
-                    self._fail("died")
-            raise SimulatorCrash(self.failure)
+            if self.failure:
+                raise SimulatorCrash(self.failure)
+            seconds = self._deadline * (1 if self.answered else START_DEADLINES)
+            try:
+                self._socket.settimeout(seconds)
+                self._socket.sendall(pickle.dumps(request))
+                answer, self.answered = pickle.load(self._answers), True
+            except TimeoutError as error:
+                what = f"gave no answer in {seconds:g} s (data.simulators.deadline)"
+                raise self._fail(what) from error
+            except (EOFError, OSError, pickle.UnpicklingError) as error:
+                raise self._fail("died") from error
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
 
-    def _fail(self, what: str) -> None:
+    def _fail(self, what: str) -> SimulatorCrash:
         self.stop()
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
         last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
         self.failure = f"a simulator's worker {what}" + (f": {last_words}" if last_words else "")
         log.warning(self.failure)
+        return SimulatorCrash(self.failure, caused=True)
 
 
-def _kill(child: "subprocess.Popen[bytes]") -> None:
+def _kill(child: "subprocess.Popen[bytes]", *files: Any) -> None:
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)  # with whatever it started
     child.wait()
+    for file in files:
+        file.close()
 
 
 class Workers:
@@ -81,12 +86,17 @@ class Workers:
     def __init__(self, config: SimulatorConfig) -> None:
         self.config, self._lock = config, threading.Lock()
         self.count = config.workers or min(MOST_WORKERS, os.cpu_count() or 1)
+        self._stillborn: list[str] = []  # why the latest workers failed before their first answer
         # Each simulator has its own, since their graphics drivers cannot share a process.
         self.processes: defaultdict[str, list[Process]] = defaultdict(list)
 
     def lend(self, env_id: str, **arguments: Any) -> "RemoteEnv":
         with self._lock:
+            for failed in (process for process in self.processes[env_id] if process.failure):
+                self._stillborn = [] if failed.answered else [*self._stillborn, failed.failure]
             own = self.processes[env_id] = [p for p in self.processes[env_id] if not p.failure]
+            if len(self._stillborn) > self.count:
+                raise UserError(f"{env_id} cannot start: {self._stillborn[-1]}")
             if len(own) < self.count and all(process.episodes for process in own):
                 own.append(Process(self.config.deadline))
             process = min(own, key=lambda process: process.episodes)

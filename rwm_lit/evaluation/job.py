@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rwm_lit.audit import audit_scr, audit_texts
-from rwm_lit.config import EndpointConfig, EngineConfig
+from rwm_lit.config import FILE_SETTINGS, EndpointConfig, EngineConfig, EnvConfig
 from rwm_lit.endpoint import Endpoint
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Episode
@@ -73,6 +73,7 @@ class Evaluation:
         self._levels = self.mix.distinct_levels(
             request.split, min(request.levels, request.episodes)
         )
+        self._refuse_training_scenes()
         self.protocol = Protocol(
             split=request.split,
             levels=len(self._levels),
@@ -135,6 +136,16 @@ class Evaluation:
             settings=self._defining_settings(),
         )
         return result, episodes
+
+    def _refuse_training_scenes(self) -> None:
+        stored = self.checkpoint.settings if self.checkpoint else {}
+        if stored.get("data.env.name", "").startswith("thor"):
+            trained = EnvConfig(**{k: stored[f"data.env.{k}"] for k in ("name", *FILE_SETTINGS)})
+            if scenes := self.mix.first.seen_in_training(self._request.split, trained):
+                raise UserError(
+                    f"the run may have trained in {len(scenes)} of these scenes, such as "
+                    f"{scenes[0]}; fit holds them out if it is given the file as test_levels"
+                )
 
     @property
     def _trained_with(self) -> dict[str, Any]:

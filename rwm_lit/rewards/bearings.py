@@ -10,12 +10,17 @@ DIRECTIONS = {
     (0, 1): r"ahead|front|forward|straight|cent(?:er|re)",
     (0, -1): r"behind|rear|at my back",
     (-1, 0): "left",
-    (1, 0): r"right(?! (?:ahead|in front|behind|there|next|now))",
+    (1, 0): r"(?:my|your|the) right|right(?! (?:ahead|in front|behind|there|next|now))",
 }
 UNSEEN = re.compile(
-    r"out of (?:view|sight)|(?:not|cannot) (?:\w+ )?(?:see|visible|in view|in sight)"
+    r"out of (?:view|sight)|(?:not|cannot|no longer) (?:\w+ )?(?:see|visible|in view|in sight)"
 )
-ASIDE = re.compile(r"\b(?:not|no|blocked|move|moving|turn|turning|rotate|go|step|walk)\b")
+# These say what is not so, what the agent will do, or where something lies from something else.
+ASIDE = re.compile(
+    r"\b(?:not|no|blocked|(?:mov|rotat)(?:e|ing)|turn(?:ing)?|go|walk|(?:will|i|to) step)\b"
+    r"|(?:left|right|front) of (?:the|a) (?!image|picture|view|frame|room|agent|robot|cent)"
+)
+CLAUSE_END = re.compile(r"\.(?!\d)|[,;!?\n]|\b(?:and|but|while|with|so|after|when|once|if)\b")
 # A clause that only goes on about the same thing has no other words than these.
 GOING_ON = re.compile(
     r"(?:\b(?:it|is|will|be|should|lies|to|on|in|of|the|my|me|you|your|a|bit|little|slightly|"
@@ -28,7 +33,7 @@ def score_bearing(text: str, truth: Sighting) -> float | None:
     target = re.compile(rf"\b(?:target|goal|{re.escape(truth.name.casefold())})\b")
     text = text.casefold().replace("\u2019", "'").replace("can't", "cannot").replace("n't", " not")
     steps, unseen, about_it = set[tuple[int, int]](), False, False
-    for clause in re.split(r"[.,;!?\n]|\b(?:and|but|while|with|so)\b", text):
+    for clause in CLAUSE_END.split(text):
         about_it = bool(target.search(clause) or (about_it and GOING_ON.fullmatch(clause)))
         if about_it and UNSEEN.search(clause):
             unseen = True

@@ -20,7 +20,10 @@ def action_words(
     """
     added: dict[bool, list[bool]] = {True: [], False: []}
     for name in names:
-        word = re.compile(rf"\b{re.escape(name)}\b", re.IGNORECASE)
+        # "RotateLeft" also stands for "rotated left" and "rotating to the left".
+        parts = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).split()
+        stems = (re.escape(part.removesuffix("e")) + "(?:e|e?d|e?s|ing)?" for part in parts)
+        word = re.compile(rf"\b{r' ?(?:to )?(?:the )?'.join(stems)}\b", re.IGNORECASE)
         for belief, truth, own in zip(beliefs, truths, made, strict=True):
             added[name in own].append(len(word.findall(belief)) > len(word.findall(truth)))
     return fmean(added[True]) - fmean(added[False] or [0])

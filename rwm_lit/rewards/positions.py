@@ -10,30 +10,37 @@ from rwm_lit.envs.task import Kind
 from rwm_lit.episode import Truth
 
 TOLERANCE = 10  # millimetres
-SCENERY = "target|handle|cabinet|gripper|table"
+LANDMARKS = "target|handle|cabinet|drawer|gripper"
 
 
 def score_positions(text: str, truth: Truth, kinds: Sequence[Kind]) -> list[float | None]:
     """For each kind, 1 if every point given to it is right, and None if it is given none.
 
-    A point belongs to the first thing named since the last point, comma or full stop.
+    A point belongs to the first object named since the last point, comma or full stop. A sentence
+    that begins with a point names its object afterwards.
     """
     names = {word: kind.name for kind in kinds for word in (kind.name, *kind.synonyms)}
-    nouns = re.compile(rf"\b({'|'.join(sorted(names, key=len, reverse=True))}|{SCENERY})\b")
+    nouns = re.compile(rf"\b({'|'.join(sorted(names, key=len, reverse=True))}|{LANDMARKS})\b")
     claims: defaultdict[str | None, list[list[float]]] = defaultdict(list)
-    for sentence in re.split(r"\.(?!\d)|[;\n]", text.casefold().replace("_", " ")):
-        subject, (_, *parts) = None, nouns.split(sentence)
-        for noun, rest in zip(parts[::2], parts[1::2], strict=True):
-            subject = subject or noun
-            if len(numbers := numbers_in(rest)) >= 3:
-                claims[names.get(subject)] += [
-                    numbers[i : i + 3] for i in range(0, len(numbers) - 2, 3)
-                ]
-            if len(numbers) >= 3 or "," in rest:
-                subject = None
+    for sentence in re.split(r"\.(?!\d)|;", text.casefold().replace("_", " ")):
+        subject, parts = None, nouns.split(sentence)
+        texts = parts[:-1:2] if _points(parts[0]) else parts[2::2]
+        for noun, beside in zip(parts[1::2], texts, strict=True):
+            subject = subject if subject in names else noun
+            claims[names.get(subject)] += (points := _points(beside))
+            subject = None if points or re.search("[,\n]", beside) else subject
     return [
         float(all(math.dist(point, truth.places[kind.name]) <= TOLERANCE for point in points))
         if (points := claims.get(kind.name))
         else None
         for kind in kinds
     ]
+
+
+def _points(text: str) -> list[list[float]]:
+    """Numbers in brackets come first, so that a size beside them is no coordinate."""
+    bracketed = [numbers_in(inside) for inside in re.findall(r"[(\[]([^()\[\]]*)[)\]]", text)]
+    if points := [numbers for numbers in bracketed if len(numbers) == 3]:
+        return points
+    loose = numbers_in(text)
+    return [loose[i : i + 3] for i in range(0, len(loose) - 2, 3)]

@@ -65,15 +65,15 @@ class TextGame:
         """It holds no environment until it starts."""
         self.prompts, self.task, self._rewards = prompts, prompts.task, rewards
         self._first_rng, self._split, self._level = rng, split, level
-        self.over, self.crashes = False, 0
+        self.over, self.crashes, self._caused = False, 0, 0
         self.crash: SimulatorCrash | None = None  # what ended the latest try
         self._env: Any = None
 
     def start(self) -> None:
-        """After one crash it is the same episode again, and after more it draws anew."""
+        """After a crash it is the same episode again, unless it seems to be the cause."""
         self.rng = copy.deepcopy(self._first_rng)
-        if self.crashes > 1:  # its own level or actions may be the cause
-            self.rng = self.rng.spawn(self.crashes)[-1]
+        if self._caused > 1:
+            self.rng = self.rng.spawn(self._caused)[-1]
         self.over, self.crash, self._env = False, None, self.task.make_env(self._split)
         self.frame = self._env.reset(seed=level_seed(self.rng), options={"level": self._level})[0]
         self.episode = Episode(self.task.name, level=self._env.level, crashes=self.crashes)
@@ -129,7 +129,8 @@ class TextGame:
         """Let go of the environment."""
         self.task.put_back(self._env)
         self.over, self._env, self.crash = True, None, crash
-        self.crashes += crash is not None
+        if crash:
+            self.crashes, self._caused = self.crashes + 1, self._caused + crash.caused
 
     def solver_action(self) -> Action:
         choices: Sequence[Action] = self.task.solver_actions(self._env)

@@ -21,11 +21,17 @@ def advance(games: Sequence[GameT], move: Callable[..., object], *given: Sequenc
         except SimulatorCrash as crash:
             game.abandon(crash)
 
-    if threads := max((game.task.threads for game in games), default=0):
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(guarded, games, *given))
-    else:
-        list(map(guarded, games, *given))
+    calls = list(zip(games, *given, strict=True))
+    with ThreadPoolExecutor(max([1, *(game.task.threads for game in games)])) as pool:
+        remote = [pool.submit(guarded, *call) for call in calls if call[0].task.threads]
+        for call in calls:
+            if not call[0].task.threads:  # an environment in this process may not be thread-safe
+                guarded(*call)
+        try:
+            for future in remote:
+                future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def tries(games: Sequence[GameT]) -> Iterator[Sequence[GameT]]:

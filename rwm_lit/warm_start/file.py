@@ -17,6 +17,7 @@ DEFINING_SETTINGS = (
     "seed_everything",
     "data.env.",
     "model.repeat_format",
+    "model.window",
     "model.backbone.name",
     "model.backbone.lora_rank",
     "model.backbone.train_vision",

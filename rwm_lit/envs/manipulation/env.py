@@ -67,11 +67,10 @@ class ManipulationEnv(SimulatedEnv):
     def _act(self, action: Any) -> float:
         skill, points = list(SKILLS.POINTS)[action[0]], np.clip(action[1], SKILLS.low, SKILLS.high)
         getattr(self._arm, skill)(*points[: SKILLS.POINTS[skill]].astype(float) / 1000)
-        before, self._shortest = (
-            self._shortest,
-            min(self._shortest, len(self._goal.plan(self._state()))),
-        )
-        return before - self._shortest
+        left = self._goal.moves_left(self._state())
+        gain = 0 if left is None else max(0, self._shortest - left)
+        self._shortest -= gain
+        return gain
 
     def _frame(self) -> Frame:
         return np.array(self._world.render_rgb_array()[0].numpy())

@@ -56,6 +56,9 @@ class Goal(ABC):
             return steps[1:]
         return [("place", table.held), *steps] if table.held else steps
 
+    def moves_left(self, table: Table) -> int | None:
+        return len(self.plan(table))
+
     @abstractmethod
     def errands(self, table: Table) -> list[tuple[str, str]]:
         """In order, each object that is not yet where it belongs, and the landmark for it."""
@@ -125,6 +128,10 @@ class Drawer(Goal):
 
     def plan(self, table: Table) -> list[Step]:
         return super().plan(table) + [("push", "handle", "cabinet")] * (table.opening > 20)
+
+    def moves_left(self, table: Table) -> int | None:
+        shut_too_soon = self.errands(table) and table.opening < DRAWER_TRAVEL / 2
+        return None if shut_too_soon else super().moves_left(table)
 
     def errands(self, table: Table) -> list[tuple[str, str]]:
         x, y, z = np.subtract(table.objects["apple"], self.landmarks(table)["drawer"]).tolist()

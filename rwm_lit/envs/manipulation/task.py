@@ -54,7 +54,7 @@ class Manipulation(SimulatedTask):
         if "drawer" in (landmarks := self._goal.landmarks(table)):
             facts.append(f"drawer {'open' if table.opening > 20 else 'shut'}")
         state = table.held, tuple(landmarks.values())
-        return Truth(state, landmarks, tuple(facts), len(self._goal.plan(table)))
+        return Truth(state, landmarks, tuple(facts), self._goal.moves_left(table))
 
     def solver_actions(self, env: RemoteEnv) -> Sequence[Action]:
         table = env.info["state"]

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import gymnasium
 
-from rwm_lit.envs.navigation.floor import ACTION_NAMES, SUCCESS_DISTANCE, Floor, Pose, Spot
+from rwm_lit.envs.navigation.floor import (
+    ACTION_NAMES,
+    LOOK_LIMITS,
+    MOVE_BEARINGS,
+    SUCCESS_DISTANCE,
+    Floor,
+    Pose,
+    Spot,
+)
 from rwm_lit.envs.simulated import SimulatedEnv
 from rwm_lit.envs.task import Split
 from rwm_lit.errors import UserError
@@ -17,13 +25,15 @@ class Situation(NamedTuple):
     pose: Pose
     target: str
     things: Mapping[str, Spot]  # the target among them
-    blocked_ahead: bool
+    idle_actions: tuple[int, ...]  # blocked moves, and looks beyond the limit
     moves_left: int | None
     best_moves: tuple[int, ...]
     success: bool
 
 
 class NavigationEnv(SimulatedEnv):
+    """Beside the 1 for success, it pays the metres by which a step nears the target."""
+
     action_names = ACTION_NAMES
     instruction: str
     pose: Pose
@@ -41,16 +51,20 @@ class NavigationEnv(SimulatedEnv):
     def _act(self, action: int) -> float:
         if action not in range(len(ACTION_NAMES)):
             raise UserError(f"action is {action!r}; use 0 to {len(ACTION_NAMES) - 1}")
-        self.pose = self._moved(int(action))
-        return 0.0
+        before, self.pose, target = self.pose, self._moved(int(action)), self._things[self._target]
+        return before.distance(target) - self.pose.distance(target)
 
     def _state(self) -> Situation:
         pose, distances, moves = self.pose, self._floor.moves_left, self._floor.moves(self.pose)
         left = distances.get(self._floor.cell(pose))
         best = tuple(move for move, cell in moves.items() if left and distances[cell] < left)
         success = pose.distance(self._things[self._target]) <= SUCCESS_DISTANCE
-        things, blocked = dict(self._things), 0 not in moves
-        return Situation(self.instruction, pose, self._target, things, blocked, left, best, success)
+        idle = [move for move in range(len(MOVE_BEARINGS)) if move not in moves]
+        idle += [ACTION_NAMES.index(k) for k, limit in LOOK_LIMITS.items() if pose.pitch == limit]
+        things = dict(self._things)
+        return Situation(
+            self.instruction, pose, self._target, things, tuple(idle), left, best, success
+        )
 
     @abstractmethod
     def _moved(self, action: int) -> Pose: ...

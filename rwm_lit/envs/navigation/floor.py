@@ -12,7 +12,7 @@ Cell = tuple[int, int]  # steps to the right of the start, and ahead of it
 
 STEP, TURN, TILT = 0.5, 90, 30
 SUCCESS_DISTANCE, START_DISTANCES, FIELD_OF_VIEW = 1.5, (2.5, 3.0), 100
-PITCHES = -30, 60  # the highest and lowest look
+LOOK_LIMITS = {"LookUp": -30, "LookDown": 60}
 ACTION_NAMES = (
     *("MoveAhead", "MoveBack", "MoveRight", "MoveLeft"),
     *("RotateRight", "RotateLeft", "LookUp", "LookDown"),
@@ -91,7 +91,9 @@ class Floor:
             return pose._replace(heading=(pose.heading + turn) % 360)
         if name.startswith("Look"):
             pitch = pose.pitch + (TILT if name == "LookDown" else -TILT)
-            return pose._replace(pitch=min(max(pitch, PITCHES[0]), PITCHES[1]))
+            return pose._replace(
+                pitch=min(max(pitch, LOOK_LIMITS["LookUp"]), LOOK_LIMITS["LookDown"])
+            )
         if (cell := self.moves(pose).get(action)) is None:
             return pose
         x, z = (np.array(cell) @ self._axes + self._start[:2]).tolist()

@@ -13,9 +13,9 @@ from rwm_lit.envs.navigation.floor import ACTION_NAMES, STEP, Pose, Spot
 from rwm_lit.envs.navigation.floors import scripted_scores
 from rwm_lit.envs.navigation.layout import Layout, draw_layout
 from rwm_lit.envs.navigation.needs import NEEDS, naming, needing
-from rwm_lit.envs.navigation.thor_files import read_tasks
+from rwm_lit.envs.navigation.thor_files import SCENES, ThorTask, read_tasks
 from rwm_lit.envs.simulated import SimulatedTask
-from rwm_lit.envs.task import Kind, Split
+from rwm_lit.envs.task import Kind, Split, split_of
 from rwm_lit.envs.workers import RemoteEnv, Workers
 from rwm_lit.episode import Action, Sighting, Truth
 
@@ -54,7 +54,7 @@ class Navigation(SimulatedTask):
             for name, at in now.things.items()
             if pose.sees(at)
         )
-        facts = [fact for _, fact in in_view] + ["blocked ahead"] * now.blocked_ahead
+        facts = [fact for _, fact in in_view] + ["blocked ahead"] * (0 in now.idle_actions)
         facts += [f"looking {'down' if pose.pitch > 0 else 'up'}"] * (abs(pose.pitch) > 1)
         if pose.sees(spot):
             facts += [
@@ -64,7 +64,12 @@ class Navigation(SimulatedTask):
         else:
             facts.append("target out of view")
         sighting = Sighting(now.target, pose.bearing(spot), pose.sees(spot))
-        return Truth(pose, {"target": sighting}, tuple(facts), now.moves_left)
+        places = {"target": sighting, "idle": now.idle_actions}
+        return Truth(pose, places, tuple(facts), now.moves_left)
+
+    def causes(self, before: Truth, after: Truth) -> Sequence[int]:
+        """Only actions that change nothing can stand for each other."""
+        return before.places["idle"] if after.state == before.state else ()
 
     def reasoning(self, action: Action, truth: Truth) -> str:
         return f"{truth.facts[-1]}, try {self.actions.text(action)}"
@@ -114,11 +119,19 @@ class Thor(Navigation):
             return super().distinct_levels(split, count)
         return list(dict.fromkeys(task.model_dump_json() for task in self._tasks[split]))[:count]
 
+    def seen_in_training(self, split: Split, trained: EnvConfig) -> Sequence[str]:
+        if split not in self._tasks or "thor" not in trained.name:
+            return ()
+        files = trained.levels, trained.val_levels, trained.test_levels
+        own, *others = (_scenes(read_tasks(name)) if name else set() for name in files)
+        seen = own or {scene for scene in SCENES if split_of(scene) == "train"}.difference(*others)
+        return sorted(seen & _scenes(self._tasks[split]))
+
     def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
         return {}  # they would take the simulator minutes
 
     def _arguments(self, split: Split) -> dict[str, Any]:
-        in_files = sorted({task.floor_plan for own in self._tasks.values() for task in own})
+        in_files = sorted(_scenes(task for own in self._tasks.values() for task in own))
         tasks = self._files.get(split)
         return {"common_sense": self._common_sense, "tasks": tasks, "held_out": in_files}
 
@@ -127,6 +140,10 @@ class Thor(Navigation):
         env.reset(seed=int(rng.integers(2**63)))
         self.put_back(env)
         return env.level
+
+
+def _scenes(tasks: Iterable[ThorTask]) -> set[str]:
+    return {task.scene.removesuffix("_physics") for task in tasks}
 
 
 def _side(pose: Pose, spot: Spot) -> str:

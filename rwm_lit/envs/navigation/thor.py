@@ -13,13 +13,12 @@ from rwm_lit.envs.navigation.env import NavigationEnv
 from rwm_lit.envs.navigation.floor import ACTION_NAMES, Floor, Pose
 from rwm_lit.envs.navigation.layout import MOVES
 from rwm_lit.envs.navigation.needs import NEEDS, instruction_for
-from rwm_lit.envs.navigation.thor_files import AgentPose, ThorTask, plain_name, read_tasks
+from rwm_lit.envs.navigation.thor_files import SCENES, AgentPose, ThorTask, plain_name, read_tasks
 from rwm_lit.envs.simulated import INSTALL, optional
 from rwm_lit.envs.task import Split, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
-SCENES = [f"FloorPlan{first + i}" for first in (1, 201, 301, 401) for i in range(30)]
 GRID, TRIES = 0.25, 500
 NEAR = 0.71 * GRID  # to a reachable point, for a spot between the grid's to count as free
 SAME_THINGS = {"house plant": "plant", "dresser": "wardrobe", "shelving unit": "bookcase"}
@@ -42,6 +41,8 @@ class Stage:
                 gridSize=GRID,
                 snapToGrid=False,  # a file's start may lie between the grid's points
             )
+        except TimeoutError:  # a hang, for which the worker is replaced
+            raise
         except Exception as error:  # it raises the base class for a missing driver
             raise UserError(
                 f"AI2-THOR cannot start ({error}); it needs an NVIDIA GPU, the internet for its "

@@ -10,6 +10,7 @@ from rwm_lit.errors import UserError
 from rwm_lit.limits import Finite
 
 MAX_BYTES = 2**26
+SCENES = [f"FloorPlan{first + i}" for first in (1, 201, 301, 401) for i in range(30)]
 
 
 class Position(BaseModel):
@@ -39,10 +40,6 @@ class ThorTask(BaseModel):
     target_position: Position
     agent_pose: AgentPose = Field(alias="agentPose")
     object_to_hide: list[str] | None = None
-
-    @property
-    def floor_plan(self) -> str:
-        return self.scene.removesuffix("_physics")
 
 
 class _File(BaseModel):
