@@ -2,7 +2,7 @@
 # turns, and retries of failed levels. None of that is the paper's; docs/plus.md has each part.
 # The weights and step counts were chosen with the tiny model, and never tried on the 3B one.
 trainer:
-  max_epochs: 100
+  max_epochs: 60
 data:
   env:
     name: sokoban
@@ -21,8 +21,7 @@ model:
   advantages:
     estimator: bi_level
   ppo:
-    epochs: 2
-    mini_batch: 16
+    epochs: 4
 scr:
   enabled: true
   set_based: true

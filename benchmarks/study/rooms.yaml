@@ -1,6 +1,6 @@
 # The tiny model on Rooms. It comes after conf/plus.yaml and conf/model/tiny.yaml.
 trainer:
-  max_epochs: 100
+  max_epochs: 120
 data:
   env:
     name: rooms
@@ -13,13 +13,20 @@ model:
     max_reply_tokens: 64
     val_max_reply_tokens: 64
   rewards:
-    environment: 3
+    environment: 5
+  grounding:
+    descriptions: 0.5
+    attribution: 0
+    shield: true
   advantages:
-    kl_weight: 0.05
+    turn_gamma: 0.5
+    kl_weight: 0.02
   ppo:
     epochs: 1
     mini_batch: 8
     decay_iterations: 150
+judge:
+  enabled: false
 warm_start:
   steps: 3000
   single_turn_share: 0.93

@@ -19,6 +19,8 @@ from rwm_lit.envs.simulated import SimulatedEnv
 from rwm_lit.envs.task import Split
 from rwm_lit.errors import UserError
 
+IN_VIEW = 0.75  # metres that seeing the target is worth
+
 
 class Situation(NamedTuple):
     instruction: str
@@ -32,7 +34,7 @@ class Situation(NamedTuple):
 
 
 class NavigationEnv(SimulatedEnv):
-    """Beside the 1 for success, it pays the metres by which a step nears the target."""
+    """Beside the 1 for success, it pays for nearing the target and for bringing it into view."""
 
     action_names = ACTION_NAMES
     instruction: str
@@ -51,8 +53,12 @@ class NavigationEnv(SimulatedEnv):
     def _act(self, action: int) -> float:
         if action not in range(len(ACTION_NAMES)):
             raise UserError(f"action is {action!r}; use 0 to {len(ACTION_NAMES) - 1}")
-        before, self.pose, target = self.pose, self._moved(int(action)), self._things[self._target]
-        return before.distance(target) - self.pose.distance(target)
+        before, self.pose = self._promise(), self._moved(int(action))
+        return self._promise() - before
+
+    def _promise(self) -> float:
+        target = self._things[self._target]
+        return IN_VIEW * self.pose.sees(target) - self.pose.distance(target)
 
     def _state(self) -> Situation:
         pose, distances, moves = self.pose, self._floor.moves_left, self._floor.moves(self.pose)
