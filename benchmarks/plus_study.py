@@ -21,7 +21,7 @@ from rwm_lit.report import report
 RUNS, RESULTS = Path("checkpoints/plus"), Path("docs/results/plus")
 ENVS = {"sokoban": [], "frozenlake": ["--data.env.tile_pixels=32"]}
 # Twice the episodes, and the best settings that it tried on the validation levels.
-FULL = ["--trainer.max_epochs=120", "--model.ppo.epochs=3"]
+FULL = ["--trainer.max_epochs=100", "--model.ppo.epochs=4"]
 NAMES = [
     f"{method}-{env}-{seed}" for seed in range(3) for env in ENVS for method in ("plus", "full")
 ]

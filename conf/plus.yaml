@@ -2,7 +2,7 @@
 # turns, and retries of failed levels. None of that is the paper's; docs/plus.md has each part.
 # The weights and step counts were chosen with the tiny model, and never tried on the 3B one.
 trainer:
-  max_epochs: 60
+  max_epochs: 50
 data:
   env:
     name: sokoban

@@ -190,16 +190,10 @@ class GroundingConfig:
     Args:
         descriptions: The weight for true beliefs and predictions, where the task has them.
         attribution: The weight for naming the executed action from the agent's own two beliefs.
-        shield: Keep PPO's gradient off beliefs and predictions, and leave them to `descriptions`.
     """
 
     descriptions: NonNegative = 0.0
     attribution: NonNegative = 0.0
-    shield: bool = False
-
-    def __post_init__(self) -> None:
-        if self.shield and not self.descriptions:
-            raise UserError("model.grounding.shield needs descriptions, or nothing trains beliefs")
 
 
 @dataclass(frozen=True)

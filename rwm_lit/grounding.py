@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
-
-from rwm_lit.algo.losses import Targets
 from rwm_lit.config import GroundingConfig
 from rwm_lit.episode import Episode, Reply, Rollout, Turn
 from rwm_lit.rewards.retrospection import own_cases
@@ -39,15 +36,6 @@ def lessons_of(
     ]
 
 
-def shielded(targets: Targets, rollout: Rollout, rulebook: Mapping[str, Rules]) -> Targets:
-    """With no advantage on grounded tokens, whose sampling noise can drown out the action's."""
-    grounded = [
-        flag for e in rollout.episodes for t in e.turns for flag in _grounded(t, rulebook[e.task])
-    ]
-    mask = torch.tensor(grounded, device=targets.advantages.device)
-    return replace(targets, advantages=targets.advantages.masked_fill(mask, 0))
-
-
 def description_rows(episode: Episode, rules: Rules) -> list[Row]:
     """The episode as it would read if every belief and prediction were true.
 
@@ -63,7 +51,7 @@ def description_rows(episode: Episode, rules: Rules) -> list[Row]:
     taught = iter(
         grounded and wrong and turn.trace.action is not None
         for turn in turns
-        for grounded in _grounded(turn, rules)
+        for grounded in tokens_in(GROUNDED_FIELDS, rules.chat.pieces(turn.reply.ids))
     )
     rows = rows_of(replace(episode, turns=turns))
     return [replace(row, generated=[i for i in row.generated if next(taught)]) for row in rows]
@@ -75,13 +63,6 @@ def attribution_rows(episode: Episode, scorer: Scorer) -> list[Row]:
         scorer.questions.row(case.transition).append([], scorer.answer(case.action))
         for _, case in own_cases(episode)
     ]
-
-
-def _grounded(turn: Turn, rules: Rules) -> list[bool]:
-    """Which of a reply's tokens the truth can teach."""
-    if not rules.prompts.task.kinds:
-        return [False] * len(turn.reply.ids)
-    return tokens_in(GROUNDED_FIELDS, rules.chat.pieces(turn.reply.ids))
 
 
 def _corrected(turn: Turn, rules: Rules) -> Reply:

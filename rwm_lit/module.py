@@ -26,7 +26,7 @@ from rwm_lit.envs.mix import Mix
 from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.experience import Estimates, per_token, sampled_log_probs, targets_of
-from rwm_lit.grounding import Lesson, lessons_of, shielded
+from rwm_lit.grounding import Lesson, lessons_of
 from rwm_lit.learner import Learner
 from rwm_lit.limits import Natural, Positive, Window
 from rwm_lit.models.chat import Chat
@@ -170,8 +170,6 @@ class Agent(LightningModule):
         with self._reference_weights.on_device():
             estimates = self.estimate(rollout, batcher)
         targets = targets_of(rollout, estimates, self.dense_rewards, self.advantages, self.rulebook)
-        if self.grounding.shield:
-            targets = shielded(targets, rollout, self.rulebook)
         with rollout.stopwatch("actor_update"):
             lessons = lessons_of(rollout, self.grounding, self.rulebook, batcher)
 

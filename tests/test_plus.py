@@ -22,14 +22,13 @@ from helpers import (
 from lightning import Callback
 from torch.testing import assert_close
 
-from rwm_lit.algo.losses import Targets
 from rwm_lit.audit import audit_scr, audit_texts
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.callbacks.shaping import Offset
 from rwm_lit.config import EnvConfig, GroundingConfig, ScorerConfig
 from rwm_lit.experience import per_token, sampled_log_probs
-from rwm_lit.grounding import attribution_rows, description_rows, lessons_of, shielded
+from rwm_lit.grounding import attribution_rows, description_rows, lessons_of
 from rwm_lit.rewards.leakage import action_words, naming_accuracy
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Batcher, rows_of
@@ -158,16 +157,6 @@ def test_descriptions_teach_the_truth_in_a_true_context_and_never_an_action(fold
     assert "lies" not in context
     assert context.count("<answer>Right</answer>") == 2
     assert taught(agent, description_rows(good, rules_of(agent))) == ""
-
-
-def test_the_shield_leaves_only_the_choices_to_ppo():
-    agent = make_agent()
-    rollout = scripted_rollout(agent, (OPEN, [reply("Left", "one", "two"), "<observation>cut"]))
-    ids = [token for turn in rollout.turns() for token in turn.reply.ids]
-    targets = shielded(Targets(*torch.ones(4, len(ids))), rollout, agent.rulebook)
-    left = agent.chat.decode([i for i, a in zip(ids, targets.advantages, strict=True) if a])
-    assert all(text in left for text in ("why not", "Left", "cut"))
-    assert not any(text in left for text in (">one", "two"))
 
 
 def test_attribution_teaches_the_executed_action_from_the_agents_own_beliefs():

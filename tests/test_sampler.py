@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from helpers import make_agent, make_games, ragged_rollout, replies, stock_log_probs, stock_model
@@ -94,7 +95,7 @@ def test_the_models_own_generation_settings_are_ignored(folders):
     agent = make_agent(folders["qwen"], max_reply_tokens=1)
     games = make_games(agent, [0] * 16)
     for skip, game in enumerate(games):
-        game.rng.random(skip)
+        game.uniforms = np.random.default_rng(skip).random
     assert len({e.turns[0].reply.ids[0] for e in agent.play(games).episodes}) > 3  # not top_k=1
 
 

@@ -75,7 +75,7 @@ def test_filters_fields_and_text_that_stays_text(show, tmp_path):
     assert count() == 0
     page.get_by_label("Failures").uncheck()
     assert page.locator("h2").all_inner_texts() == [
-        "Success · train · iteration 20 · shortest solution 2"
+        "Success · frozenlake · train · iteration 20 · shortest solution 2"
     ]
 
 

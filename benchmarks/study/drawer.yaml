@@ -17,6 +17,7 @@ model:
   advantages:
     kl_weight: 0.05
   ppo:
+    epochs: 2
     mini_batch: 8
 warm_start:
   steps: 2000

@@ -14,19 +14,13 @@ model:
     val_max_reply_tokens: 64
   rewards:
     environment: 5
-  grounding:
-    descriptions: 0.5
-    attribution: 0
-    shield: true
   advantages:
     turn_gamma: 0.5
-    kl_weight: 0.02
+    kl_weight: 0.05
   ppo:
     epochs: 1
     mini_batch: 8
     decay_iterations: 150
-judge:
-  enabled: false
 warm_start:
   steps: 3000
   single_turn_share: 0.93
