@@ -20,8 +20,13 @@ from rwm_lit.report import report
 
 RUNS, RESULTS = Path("checkpoints/plus"), Path("docs/results/plus")
 ENVS = {"sokoban": [], "frozenlake": ["--data.env.tile_pixels=32"]}
-# Twice the episodes, and the best settings that it tried on the validation levels.
-FULL = ["--trainer.max_epochs=100", "--model.ppo.epochs=4"]
+# RWM-Full gets twice the episodes, and the best settings that it tried on validation levels.
+OPTIONS = {
+    ("plus", "sokoban"): [],
+    ("full", "sokoban"): ["--trainer.max_epochs=100", "--model.ppo.epochs=4"],
+    ("plus", "frozenlake"): ["--trainer.max_epochs=30"],
+    ("full", "frozenlake"): ["--trainer.max_epochs=60", "--model.ppo.epochs=4"],
+}
 NAMES = [
     f"{method}-{env}-{seed}" for seed in range(3) for env in ENVS for method in ("plus", "full")
 ]
@@ -45,7 +50,7 @@ def finish(name: str) -> None:
     for task in [env, "sokoban_hard"] if env == "sokoban" else [env]:
         if not (path := RESULTS / "runs" / f"{method}-{task}-seed{seed}.json").exists():
             start = "last" if (folder / LAST).exists() else warm_start(env, seed)
-            train(folder, method, env, seed, f"--ckpt_path={start}", *FULL * (method == "full"))
+            train(folder, method, env, seed, f"--ckpt_path={start}", *OPTIONS[method, env])
             result, _ = Evaluation(Request(str(folder), [f"--config=conf/env/{task}.yaml"])).run()
             result.write(path)
             print(f"{path.stem}: {result.success:.3f}", flush=True)

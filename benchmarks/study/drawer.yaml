@@ -1,6 +1,7 @@
 # The tiny model on ManiSkill's Drawer. It comes after conf/plus.yaml and conf/model/tiny.yaml.
 trainer:
-  max_epochs: 40
+  max_epochs: 70
+  check_val_every_n_epoch: 10
 data:
   env:
     name: maniskill_drawer

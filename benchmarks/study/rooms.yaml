@@ -1,6 +1,6 @@
 # The tiny model on Rooms. It comes after conf/plus.yaml and conf/model/tiny.yaml.
 trainer:
-  max_epochs: 120
+  max_epochs: 80
 data:
   env:
     name: rooms
