@@ -1,9 +1,9 @@
 """Time and peak memory of `fit` as episodes grow, on an 8x8 lake with the tiny model.
 
-    python benchmarks/horizon.py [--turns 4 8 16 32] [SETTING ...]
+    python benchmarks/horizon.py [--turns 4 16 32] [SETTING ...]
 
 The lake has no holes and a far goal, so that episodes last. Each length is a process of its own,
-which plays 128 episodes in one iteration of conf/plus.yaml after a short warm start.
+which plays 128 episodes in one iteration of conf/plus.yaml, with one epoch, after a short warm start.
 """
 
 import argparse
@@ -19,7 +19,7 @@ SETTINGS = [
     *("--data.env.size=8", "--data.env.hole_probability=0"),
     *("--data.env.min_moves=9", "--data.env.max_moves=14", "--data.val_episodes=16"),
     *("--warm_start.steps=150", "--warm_start.episodes=4", "--warm_start.lr=5e-3"),
-    *("--warm_start.single_turn_share=0.7", "--trainer.max_epochs=1"),
+    *("--warm_start.single_turn_share=0.7", "--trainer.max_epochs=1", "--model.ppo.epochs=1"),
 ]
 
 
@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--turns", type=int, nargs="+", default=[4, 8, 16, 32])
+    parser.add_argument("--turns", type=int, nargs="+", default=[4, 16, 32])
     args, options = parser.parse_known_args()
     for turns in args.turns:
         print(measure(turns, options), flush=True)

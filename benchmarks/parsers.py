@@ -43,7 +43,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "action": THREE.parse,
     "skill": lambda text: STACK.actions.parse(f"pick({text}"),
     "bearing": lambda text: score_bearing(f"target, {text}", Sighting("bed", 0, True)),
-    "positions": lambda text: score_positions(f"red {text}", TRUTH, STACK.kinds),
+    "positions": lambda text: score_positions(f"red {text}", TRUTH, STACK.kinds[:-1]),
     "scores": lambda text: parse_scores(text, NAMES),
     "claims": lambda text: read_claims(text, TASK.kinds),
     "facts": facts_in,

@@ -19,6 +19,10 @@ from rwm_lit.errors import UserError
 from rwm_lit.rewards.judge import judge
 
 THREE = EnvConfig("frozenlake", max_turns=3, actions_per_turn=3)
+PLACE = make_task(EnvConfig("maniskill_place"))
+TABLE = Truth(
+    0, {"red cube": (10, -50, 20), "green cube": (-80, 60, 20), "held": "red cube"}, (), 4
+)
 MOVES = Moves(["Up", "Down", "Left", "Right"], per_turn=3)
 
 
@@ -170,6 +174,18 @@ def test_the_judge_of_bearings(text, bearing, score):
     ],
 )
 def test_the_judge_of_positions(text, score):
-    truth = Truth(0, {"red cube": (10, -50, 20), "green cube": (-80, 60, 20)}, (), None)
-    verdict = judge(text, truth, make_task(EnvConfig("maniskill_place")).kinds)
-    assert (verdict.score, verdict.exact) == (score, score == 1)
+    verdict = judge(f"{text}. I hold the red one.", TABLE, PLACE.kinds)
+    assert (verdict.score, verdict.exact) == (pytest.approx(0.2 + 0.8 * score), score == 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "score"),
+    [
+        ("The red cube is held", 0.2),
+        ("holding green cube", 0),
+        ("I am not holding anything", 0),
+        ("holding red cube, holding green cube, holding nothing", 0),
+    ],
+)
+def test_the_judge_of_the_grip(text, score):
+    assert judge(text, TABLE, PLACE.kinds).score == score

@@ -124,12 +124,16 @@ class TestWithTheSimulator:
         for game in games(task, task.distinct_levels("val", 12)):
             game.start()
             listed = np.reshape(numbers_in(game.observation.briefing), (-1, 3)).tolist()
-            assert sorted(listed) == sorted(map(list, game.truth.places.values()))
+            assert sorted(listed) == sorted(
+                list(game.truth.places[k]) for k in (RED, GREEN, PURPLE)
+            )
             assert "cube" not in game.observation.text
             places.add(listed.index(list(game.truth.places[RED])))
             game.abandon()
         assert places == {0, 1, 2}
 
     def test_rwm_full_trains_on_the_mix(self, tmp_path):
-        run = fit(tmp_path, "--config=conf/env/maniskill.yaml", *SIMULATED_SMOKE)
+        sizes = "--warm_start.distinct_episodes=32", "--warm_start.steps=300", "--data.env.size=2"
+        sizes += "--data.episodes=16", "--data.val_episodes=4", "--data.env.max_turns=3"
+        run = fit(tmp_path, "--config=conf/env/maniskill.yaml", *SIMULATED_SMOKE, *sizes)
         assert_rewards_vary(run, MANISKILL_TASKS)

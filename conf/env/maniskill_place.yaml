@@ -1,3 +1,5 @@
 data:
   env:
     name: maniskill_place
+warm_start:
+  distinct_episodes: 800 # if the model needs one: fresh play would take hours

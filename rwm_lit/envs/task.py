@@ -44,11 +44,12 @@ class Kind:
     synonyms: tuple[str, ...]
     weight: float  # its share of the judge's score
     count: int | None  # how many a level has; None for hazards, which come in any number
-    # Its truth is a set of `Place`s, a set of phrases, a `Sighting` or a `Point`.
-    measure: Literal["places", "facts", "bearing", "position"] = "places"
+    # Its truth is a set of `Place`s, a set of phrases, a `Sighting`, a `Point` or a name.
+    measure: Literal["places", "facts", "bearing", "position", "name"] = "places"
 
 
 FACT = Kind("fact", (), weight=1, count=None, measure="facts")  # a phrase, taken as a whole
+HELD = Kind("held", (), weight=0.2, count=1, measure="name")  # what a gripper holds
 
 
 def facts_in(text: str) -> frozenset[str]:

@@ -9,7 +9,7 @@ from rwm_lit.envs.task import FACT, Kind, facts_in
 from rwm_lit.episode import Place, Truth, Turn
 from rwm_lit.rewards.bearings import score_bearing
 from rwm_lit.rewards.claims import read_claims
-from rwm_lit.rewards.positions import score_positions
+from rwm_lit.rewards.positions import score_grip, score_positions
 
 Claims = Mapping[str, Set[Place | str]]  # by kind of object
 
@@ -26,7 +26,9 @@ def judge(text: str | None, truth: Truth, kinds: Sequence[Kind]) -> Verdict:
     if kinds[0].measure == "bearing":
         return _weighed([score_bearing(text, truth.places[kinds[0].name])], kinds)
     if kinds[0].measure == "position":
-        return _weighed(score_positions(text, truth, kinds), kinds)
+        return _weighed(
+            [*score_positions(text, truth, kinds[:-1]), score_grip(text, truth, kinds[:-1])], kinds
+        )
     return verdict_on(_claims_in(text, kinds), truth, kinds)
 
 

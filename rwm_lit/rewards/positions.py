@@ -1,4 +1,4 @@
-"""Judging the coordinates that a text gives to objects."""
+"""Judging where a text puts the objects on a table, and which it says is held."""
 
 import math
 import re
@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rwm_lit.envs.actions import numbers_in
-from rwm_lit.envs.task import Kind
+from rwm_lit.envs.task import HELD, Kind
 from rwm_lit.episode import Truth
 
 TOLERANCE = 10  # millimetres
+EMPTY = re.compile(r"hold(?:s|ing)? nothing|hold(?:ing)? anything|nothing is held|gripper is empty")
 LANDMARKS = "target|handle|cabinet|drawer|gripper"
 
 
@@ -35,6 +36,16 @@ def score_positions(text: str, truth: Truth, kinds: Sequence[Kind]) -> list[floa
         else None
         for kind in kinds
     ]
+
+
+def score_grip(text: str, truth: Truth, kinds: Sequence[Kind]) -> float | None:
+    """1 if all that it says of the gripper is right."""
+    names = {word: kind.name for kind in kinds for word in kind.synonyms}
+    text, thing = text.casefold(), "|".join(names)
+    said = re.findall(rf"\b(?:hold|grasp|grip|carry)(?:s|p?ing)? (?:the |an? )?({thing})\b", text)
+    said += re.findall(rf"\b({thing})(?: cube)? (?:is|will be) (?:held|in the gripper)", text)
+    claims = {names[word] for word in said} | {None for _ in EMPTY.finditer(text)}
+    return float(claims == {truth.places[HELD.name]}) if claims else None
 
 
 def _points(text: str) -> list[list[float]]:

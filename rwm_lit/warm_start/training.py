@@ -1,25 +1,21 @@
 """The warm start's loop."""
 
 import copy
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from rwm_lit.config import WarmStartConfig
-from rwm_lit.episode import Episode, Rollout
+from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
 from rwm_lit.rollout.batching import Batcher, Row
 from rwm_lit.rollout.gallery import Gallery
-from rwm_lit.rollout.game import Game
-from rwm_lit.seeding import Stream, generator
-from rwm_lit.warm_start.lessons import attribution_row, pictured, random_play
+from rwm_lit.warm_start.lessons import attribution_row, pictured
 from rwm_lit.warm_start.probe import FactProbe
+from rwm_lit.warm_start.supply import Supply
 from rwm_lit.warm_start.syllabus import Syllabus
 
 RISING_SHARE, FALLING_SHARE = 0.03, 0.4  # of the steps, for the learning rate
@@ -39,10 +35,12 @@ class Course:
         token_budget: int,
     ) -> None:
         self._actor, self._syllabus, self._config = actor, syllabus, config
-        self._seed, self._budget = seed, token_budget
+        self._supply, self._budget = (
+            Supply(syllabus.subjects, config, seed, actor.family),
+            token_budget,
+        )
         self._probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)
-        self._kept: dict[tuple[int, int], Episode] = {}  # for reuse, by step and place
         self.step = 0  # finished ones
 
     def __iter__(self) -> Iterator[float]:
@@ -50,7 +48,7 @@ class Course:
         syllabus = self._syllabus
         formats = len(syllabus.subjects) // len(syllabus.scorers)
         while self.step < self._config.steps:
-            gallery, (played, rng) = Gallery(self._actor, self._budget), self._play()
+            gallery, (played, rng) = Gallery(self._actor, self._budget), self._supply(self.step)
             rollouts = [pictured(episodes, gallery) for episodes in played]
             loss = self._learn_replies(rollouts)
             for task, rollout in zip(syllabus.scorers, rollouts, strict=False):
@@ -72,46 +70,6 @@ class Course:
         self._probe.load_state_dict(state["probe"])
         for optimizer, stored in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(copy.deepcopy(stored))  # or it would hold the file open
-
-    def _play(self) -> tuple[list[list[Episode]], np.random.Generator]:
-        """This step's episodes by subject, and a stream for its other choices."""
-        config, subjects = self._config, self._syllabus.subjects
-        rounds = math.ceil((config.distinct_episodes or 0) / config.episodes)
-        single_turn = self.step < config.single_turn_share * config.steps
-        rng = generator(self._seed, Stream.WARM_START, self.step, config.episodes)
-        if (
-            rounds and self.step >= rounds
-        ):  # each place in the batch draws from its own earlier ones
-            steps = rng.integers(rounds, size=config.episodes).tolist()
-        else:
-            steps = [self.step] * config.episodes
-        games = {
-            (step, i): Game(
-                subjects[i % len(subjects)],
-                generator(self._seed, Stream.WARM_START, step, i),
-                "train",
-            )
-            for i, step in enumerate(steps)
-            if (step, i) not in self._kept
-        }
-        new = dict(
-            zip(games, random_play([*games.values()], single_turn and not rounds), strict=True)
-        )
-        episodes = [
-            self._kept.get(key) or new[key] for key in zip(steps, range(len(steps)), strict=True)
-        ]
-        if rounds:
-            self._kept |= {key: self._shrunk(episode) for key, episode in new.items()}
-        else:
-            rng = games[self.step, 0].rng
-        return [episodes[i :: len(subjects)] for i in range(min(len(subjects), len(episodes)))], rng
-
-    def _shrunk(self, episode: Episode) -> Episode:
-        family = self._actor.family
-        for turn in episode.turns:
-            if family.image_size < len(frame := turn.observation.image):
-                turn.observation = replace(turn.observation, image=family.scaled(frame))
-        return replace(episode, last_frame=None)
 
     def _learn_replies(self, rollouts: list[Rollout]) -> float:
         actor, total = self._actor, 0.0

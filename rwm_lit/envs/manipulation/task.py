@@ -12,7 +12,7 @@ from rwm_lit.envs.actions import written
 from rwm_lit.envs.manipulation.env import draw_level
 from rwm_lit.envs.manipulation.goals import CUBE, GOALS, SKILLS, Step, Table
 from rwm_lit.envs.simulated import SimulatedTask
-from rwm_lit.envs.task import Kind, Split
+from rwm_lit.envs.task import HELD, Kind, Split
 from rwm_lit.envs.workers import RemoteEnv, Workers
 from rwm_lit.episode import Action, Point, Skill, Truth
 
@@ -22,7 +22,9 @@ DROP = 2  # millimetres, so that nothing is pressed down
 
 class Manipulation(SimulatedTask):
     env_id, actions = "rwm_lit/ManiSkill-v0", SKILLS
-    belief_hint = "Name each object that can be picked up, and give its (x, y, z)."
+    belief_hint = (
+        "Say what you are holding, or nothing. Name each loose object and give its (x, y, z)."
+    )
     sample_turns = 8
 
     def __init__(self, config: EnvConfig, workers: Workers) -> None:
@@ -35,10 +37,9 @@ class Manipulation(SimulatedTask):
             "centre at the point, and push moves the shut gripper from one point to the other. "
             "Each turn lists the positions of things, without their names and in no order."
         )
-        self.kinds = tuple(
-            Kind(name, (name.split()[0],), 1 / len(goal.objects), 1, "position")
-            for name in goal.objects
-        )
+        share = (1 - HELD.weight) / len(goal.objects)
+        objects = (Kind(name, (name.split()[0],), share, 1, "position") for name in goal.objects)
+        self.kinds = (*objects, HELD)
 
     def briefing(self, env: RemoteEnv) -> str:
         points = list(self._goal.landmarks(env.info["state"]).values())
@@ -54,7 +55,9 @@ class Manipulation(SimulatedTask):
         if "drawer" in (landmarks := self._goal.landmarks(table)):
             facts.append(f"drawer {'open' if table.opening > 20 else 'shut'}")
         state = table.held, tuple(landmarks.values())
-        return Truth(state, landmarks, tuple(facts), self._goal.moves_left(table))
+        return Truth(
+            state, {**landmarks, HELD.name: table.held}, tuple(facts), self._goal.moves_left(table)
+        )
 
     def solver_actions(self, env: RemoteEnv) -> Sequence[Action]:
         table = env.info["state"]
@@ -67,7 +70,8 @@ class Manipulation(SimulatedTask):
         return self._aimed(steps[rng.integers(len(steps))], landmarks)
 
     def reasoning(self, action: Action, truth: Truth) -> str:
-        step = next(s for s in _steps(truth.places) if self._aimed(s, truth.places) == action)
+        landmarks = {name: point for name, point in truth.places.items() if name != HELD.name}
+        step = next(step for step in _steps(landmarks) if self._aimed(step, landmarks) == action)
         return f"{truth.facts[0]}, try {' '.join(step)}"
 
     def phrases(self) -> Iterable[str]:
