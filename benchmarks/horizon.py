@@ -1,9 +1,9 @@
 """Time and peak memory of `fit` as episodes grow, on an 8x8 lake with the tiny model.
 
-    python benchmarks/horizon.py [--turns 4 16 32] [SETTING ...]
+    python benchmarks/horizon.py [--turns 4 32] [SETTING ...]
 
 The lake has no holes and a far goal, so that episodes last. Each length is a process of its own,
-which plays 128 episodes in one iteration of conf/plus.yaml, with one epoch, after a short warm start.
+which has a short warm start and then one iteration of conf/plus.yaml: 128 episodes, one epoch.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def measure(turns: int, options: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rwm_lit.fit", *SETTINGS, f"--run_dir={folder}"]
         command += [f"--data.env.max_turns={turns}", *options]
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=subprocess.DEVNULL).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         assert status == 0, f"this failed: {' '.join(command)}"
         events = EventAccumulator(folder).Reload()
     played, seconds = (events.Scalars(tag)[0].value for tag in ("train/turns", "time/iteration"))
@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--turns", type=int, nargs="+", default=[4, 16, 32])
+    parser.add_argument("--turns", type=int, nargs="+", default=[4, 32])
     args, options = parser.parse_known_args()
     for turns in args.turns:
         print(measure(turns, options), flush=True)

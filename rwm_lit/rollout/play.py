@@ -17,6 +17,8 @@ from rwm_lit.rollout.sampler import sample
 from rwm_lit.rollout.tries import advance, started, tries, unfinished
 from rwm_lit.stopwatch import Stopwatch
 
+WHOLE_TURNS = 8
+
 # From the states and games of a context's active rows to their replies.
 Writer = Callable[[Tensor, Sequence[Game]], list[Reply]]
 Reviewer = Callable[[Writer, Context, Tensor, Sequence[Game]], list[Reply]]
@@ -34,7 +36,8 @@ def play(
 ) -> Rollout:
     """Play all games to their ends, as many of a task side by side as the cache holds.
 
-    Past the first `whole_frames` games, records keep a frame only as large as the model saw it.
+    Past the first `whole_frames` games, or a game's first turns, records keep a frame only as large
+    as the model saw it.
     """
     stopwatch, gallery = Stopwatch(), Gallery(actor, plan.token_budget)
     shrinking = set(games) - set(games[:whole_frames])
@@ -68,7 +71,7 @@ def play(
 
     def look(game: Game) -> list[int]:
         picture = gallery.add(game.frame)
-        if game in shrinking:
+        if game in shrinking or len(game.episode.turns) >= WHOLE_TURNS:
             image = min(game.frame, gallery.scaled(picture), key=lambda frame: frame.size)
             game.observation = replace(game.observation, image=image)
         return [game.history[-1].picture, picture] if game.opens_window else [picture]
