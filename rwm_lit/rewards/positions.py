@@ -24,15 +24,15 @@ def score_positions(text: str, truth: Truth, kinds: Sequence[Kind]) -> list[floa
     nouns = re.compile(rf"\b({'|'.join(sorted(names, key=len, reverse=True))}|{LANDMARKS})\b")
     claims: defaultdict[str | None, list[list[float]]] = defaultdict(list)
     for sentence in re.split(r"\.(?!\d)|;", text.casefold().replace("_", " ")):
-        subject, parts = None, nouns.split(sentence)
+        subject, parts = "", nouns.split(sentence)
         texts = parts[:-1:2] if _points(parts[0]) else parts[2::2]
         for noun, beside in zip(parts[1::2], texts, strict=True):
             subject = subject if subject in names else noun
             claims[names.get(subject)] += (points := _points(beside))
-            subject = None if points or re.search("[,\n]", beside) else subject
+            subject = "" if points or re.search("[,\n]", beside) else subject
     return [
-        float(all(math.dist(point, truth.places[kind.name]) <= TOLERANCE for point in points))
-        if (points := claims.get(kind.name))
+        float(all(math.dist(point, truth.places[kind.name]) <= TOLERANCE for point in own))
+        if (own := claims.get(kind.name))
         else None
         for kind in kinds
     ]
