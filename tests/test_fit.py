@@ -276,7 +276,8 @@ def test_a_branch_has_its_own_first_validation_and_best_checkpoint(smoke_run, tm
 
 def test_the_quickstart_is_the_full_method_with_the_tiny_overlay(tmp_path):
     quickstart = FitCLI(["--config=conf/quickstart.yaml", f"--run_dir={tmp_path}"]).config
-    overlaid = cli(tmp_path, "--config=conf/model/tiny.yaml").config
+    limits = (f"--model.sampling.{split}max_reply_tokens=48" for split in ("", "val_"))
+    overlaid = cli(tmp_path, "--config=conf/model/tiny.yaml", *limits).config
     for section in "model", "warm_start", "scr", "judge":
         assert quickstart[section] == overlaid[section]
 
