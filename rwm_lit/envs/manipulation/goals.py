@@ -34,6 +34,7 @@ class Goal(ABC):
     instruction: ClassVar[str]
     objects: ClassVar[tuple[str, ...]]
     area: ClassVar[tuple[tuple[int, int], tuple[int, int]]]  # where they start: low and high x, y
+    targets: ClassVar[Mapping[str, Point]] = {}
     apart: ClassVar = 90  # at the start: room for open fingers
 
     def draw(self, rng: np.random.Generator) -> dict[str, Start] | None:
@@ -45,7 +46,7 @@ class Goal(ABC):
 
     def landmarks(self, table: Table) -> dict[str, Point]:
         """The points that the prompt lists, by the names that it withholds."""
-        return dict(table.objects)
+        return {**table.objects, **self.targets}
 
     def plan(self, table: Table) -> list[Step]:
         """Empty once the task is done."""
@@ -70,10 +71,10 @@ class Place(Goal):
         "The targets are the two discs."
     )
     objects, area = (RED, GREEN), ((-100, -100), (0, 100))
-    targets: ClassVar = {"left target": (80, -100, 0), "right target": (80, 100, 0)}
-
-    def landmarks(self, table: Table) -> dict[str, Point]:
-        return {**table.objects, **self.targets}
+    targets: ClassVar[Mapping[str, Point]] = {
+        "left target": (80, -100, 0),
+        "right target": (80, 100, 0),
+    }
 
     def errands(self, table: Table) -> list[tuple[str, str]]:
         return [
@@ -102,10 +103,10 @@ class Stack(Goal):
 class Align(Goal):
     instruction = "Move both cubes onto the dark line, which is x = 0."
     objects, area = (RED, GREEN), ((100, -200), (150, 200))
-    targets: ClassVar = {"line's left": (0, -100, 0), "line's right": (0, 100, 0)}
-
-    def landmarks(self, table: Table) -> dict[str, Point]:
-        return {**table.objects, **self.targets}
+    targets: ClassVar[Mapping[str, Point]] = {
+        "line's left": (0, -100, 0),
+        "line's right": (0, 100, 0),
+    }
 
     def errands(self, table: Table) -> list[tuple[str, str]]:
         return [
