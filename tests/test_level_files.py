@@ -41,6 +41,7 @@ def saved(tmp_path_factory):
         f"{RAGGED.replace(' ', '-')}--\n\n{SQUARE.replace(' ', '_')}",
         f"{RAGGED}\n   \n{SQUARE}".replace("\n", "  \n    ").replace("  ####", "      ####", 1),
         f"# --------\n{RAGGED}\n********\n*** 2 ***\n{SQUARE}\n\n############\n",
+        "Level 1\n2-4#|3#2-#|#@$.-#|6#\n\n5#|\n#+$-#|#-*-#\n#3(-)#|5#",
         f"; café\n{RAGGED}\n\n{SQUARE}".encode("latin-1"),
     ],
 )
@@ -55,6 +56,11 @@ def test_every_way_to_write_two_rooms_gives_the_same_rooms(saved, content):
         "\ufeff# mine\r\nMap 1\r\n  sff\r\n  hfg\r\nMap 2\r\nG H\r\nF F ; note\r\nF S",
         """desc=['SFF', 'HFG']\n["GH", "FF", "FS"]""",
         'maps = {\n "small": [\n  "SFF",\n  "HFG",\n ],\n "tall": [\n  "GH",\n  "FF",\n  "FS"]\n}',
+        "SFF,HFG\nGH/FF/FS",
+        "Fig 1\nSFF  (the top row)\nHFG  holes first\nFigs 2\nGH\nFF\nFS",
+        "small:\n  - SFF\n  - HFG\ntall: [GH, FF, FS]",
+        "maps:\n- - SFF\n  - HFG\n- - GH\n  - FF\n  - FS",
+        "[S, F, F]\n[H, F, G]\n\nG,H\nF,F\nF,S",
     ],
 )
 def test_every_way_to_write_two_lakes_gives_the_same_lakes(saved, content):
@@ -69,9 +75,7 @@ def test_every_way_to_write_two_lakes_gives_the_same_lakes(saved, content):
         (SQUARE.replace("#   #", "#"), "line 9: the level's wall has a gap"),
         (SQUARE.replace("+", "."), "line 7: the level has 0 players"),
         (SQUARE.replace("$", " "), "line 7: the level has 1 boxes for 2 targets"),
-        ("####\n#@*#\n####", "line 7: every box"),
-        ("5#|#@$.#|5#", "line 7: row 1 of the level has '5'"),
-        ("@" + "#" * 64, "line 7: a level needs 1 to 64"),
+        ("5#|#@2($.#|5#", "line 7: row 2 of the level has '\\('"),
     ],
 )
 def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
@@ -84,7 +88,10 @@ def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
     [
         ("SFF\nFXG\nFFF", "line 2: row 2 of the level has 'X'"),
         ("SFF\nFFG\nFF", "line 3: the lake's rows differ"),
-        ("SFG\nFFF  (the hard one)", "line 2: row 2 of the level has"),
+        ("SFG\nFXF  the hard one", "line 2: row 2 of the level has 'X'"),
+        ("SFFG\nFF F", "line 2: row 2 of the level has ' '"),
+        ("SG\n\nSF.F\nFH.H\nF.FG", "line 3: row 1 of the level has '.'"),
+        ("SFF,FXG", "line 1: row 2 of the level has 'X'"),
         ("SFG\nSFG", "line 1: a lake needs exactly one S"),
         ("", "holds no level"),
         ("SFG".encode("utf-16"), "plain text in UTF-8"),
@@ -93,6 +100,14 @@ def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
 def test_a_bad_lake(saved, content, cause):
     with pytest.raises(UserError, match=cause):
         read_lakes(saved(content), False)
+
+
+def test_levels_that_cannot_be_played_are_left_out_by_name(saved, caplog):
+    unplayable = "####\n#@*#\n####\n\n99#|#@$.95-#|99#\n\n" + "9999(" * 40 + "#" + ")" * 40
+    assert [room.text for room in read_rooms(saved(f"{SQUARE}\n\n{unplayable}"))] == [SQUARE]
+    assert "3 of 4 levels: line 7 (solved already), line 11 (over 64 rows" in caplog.text
+    with pytest.raises(UserError, match="no level that can be played: line 1"):
+        read_rooms(saved(unplayable))
 
 
 def test_limits(saved, monkeypatch):
@@ -118,7 +133,7 @@ def test_generated_rooms_come_back_as_they_play(saved, seeds, floor, line_end, b
         assert [read.moved(a).player for a in range(4)] == [room.moved(a).player for a in range(4)]
 
 
-@given(st.text("#@+$*.-_ ;SFHGx\t\r\n", max_size=80) | st.binary(max_size=20))
+@given(st.text("#@+$*.-_ ;SFHGx2(|),:[\t\r\n", max_size=80) | st.binary(max_size=20))
 def test_any_file_gives_levels_or_names_itself_in_an_error(saved, content):
     for read in read_rooms, lambda path: read_lakes(path, False):
         try:

@@ -1,40 +1,34 @@
 """Reading collections of levels as people keep them."""
 
+import logging
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from rwm_lit.envs.board import ACTIONS, neighbour
 from rwm_lit.envs.frozenlake import Lake
 from rwm_lit.envs.grid import BoardT, RowError
+from rwm_lit.envs.level_notation import Row, lake_rows, sokoban_rows
 from rwm_lit.envs.sokoban import Room
 from rwm_lit.errors import UserError
+from rwm_lit.limits import MAX_BOARD_SIZE
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES, MAX_LEVELS = 2**26, 100_000
-SOKOBAN_SYMBOLS, LAKE_SYMBOLS = frozenset("#@+$*. "), frozenset("SFHG")
-RULE = re.compile(r"\s*(\*+|#\s+-{3,})\s*")  # a line drawn between levels
-RUN_LENGTHS = re.compile(r"[\d#@+$*.| ]+")
-# Maps are often pasted as Python lists: a string, which may be a dict's key, or a list's end.
-IN_A_LIST = re.compile(r"""["']([^"']*)["'](\s*:)?|\]""")
-
-
-class Row(NamedTuple):
-    text: str
-    certain: bool  # or else it only looks like one, and is a mistyped row if it stands among rows
-
+NAMED_LINES = 10  # of levels that are left out
 
 RowReader = Callable[[str], Sequence[Row | None]]  # from a line; None is anything between levels
 
 
 def read_rooms(path: Path) -> list[Room]:
-    return _read(path, _sokoban_rows, _enclosed_room)
+    return _read(path, sokoban_rows, _enclosed_room)
 
 
 def read_lakes(path: Path, slippery: bool) -> list[Lake]:
-    return _read(path, _lake_rows, lambda text: Lake.parse(text, slippery))
+    return _read(path, lake_rows, lambda text: Lake.parse(text, slippery))
 
 
 def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> list[BoardT]:
@@ -54,13 +48,26 @@ def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> lis
         raise UserError(f"{path} holds more than the limit of {MAX_LEVELS:,} levels")
     if not blocks:
         raise UserError(f"{path} holds no level for this task; it must be plain text in UTF-8")
-    levels = []
+    levels, left_out = [], list[str]()
     for block in blocks:
+        rows = [row.text for _, row in block]
+        if max(len(rows), *map(len, rows)) > MAX_BOARD_SIZE:
+            left_out.append(f"line {block[0][0]} (over {MAX_BOARD_SIZE} rows or columns)")
+            continue
         try:
-            levels.append(parse("\n".join(row.text for _, row in block)))
+            level = parse("\n".join(rows))
         except UserError as error:
             line = block[error.row if isinstance(error, RowError) else 0][0]
             raise UserError(f"{path}, line {line}: {error}") from error
+        if level.solved:
+            left_out.append(f"line {block[0][0]} (solved already)")
+        else:
+            levels.append(level)
+    named = ", ".join(left_out[:NAMED_LINES] + ["..."] * (len(left_out) > NAMED_LINES))
+    if not levels:
+        raise UserError(f"{path} holds no level that can be played: {named}")
+    if left_out:
+        log.warning("%s: leaving out %d of %d levels: %s", path, len(left_out), len(blocks), named)
     return levels
 
 
@@ -70,35 +77,9 @@ def _blocks(text: str, rows_in: RowReader) -> Iterator[list[tuple[int, Row]]]:
     rows = ((number, row) for number, line in lines for row in rows_in(line))
     for _, run in groupby(rows, key=lambda numbered: numbered[1] is None):
         block = [(number, row) for number, row in run if row]
-        if any(row.certain for _, row in block):
+        # One doubtful line alone is a title or a rule, but three are a level in another notation.
+        if any(row.certain for _, row in block) or len({row.text for _, row in block}) > 2:
             yield block
-
-
-def _sokoban_rows(line: str) -> list[Row | None]:
-    line = line.partition(";")[0]
-    row = re.sub(r"[-_\N{NO-BREAK SPACE}]", " ", line).rstrip()
-    if "#" not in row or RULE.fullmatch(line):
-        return [None]
-    if SOKOBAN_SYMBOLS.issuperset(row):  # walls alone may be decoration
-        return [Row(row, certain=bool(row.strip("# ")))]
-    if RUN_LENGTHS.fullmatch(row) and re.search(r"\d#", row):  # to be refused, and not skipped
-        return [Row(row, certain=True)]
-    # A comment may start with #, too. It has a word in it, or it is no closed row of a room.
-    closed = row.lstrip()[0] in "#*" and row[-1] in "#*" and not re.search(r"[^\W\d_]{3}", row)
-    return [Row(row, certain=False) if closed else None]
-
-
-def _lake_rows(line: str) -> list[Row | None]:
-    line = re.split("[#;]", line, maxsplit=1)[0]
-    listed = [None if not m[1] or m[2] else _lake_row(m[1]) for m in IN_A_LIST.finditer(line)]
-    return listed or [_lake_row(line)]
-
-
-def _lake_row(text: str) -> Row | None:
-    row = re.sub(r"[\s,]", "", text).upper()
-    known = sum(letter in LAKE_SYMBOLS for letter in row)
-    looks_like_one = 2 * known >= len(row) > 0 or re.match(r"\s*[SFHG]{2,}\b", text)
-    return Row(row, certain=known == len(row)) if looks_like_one else None
 
 
 def _enclosed_room(text: str) -> Room:
@@ -112,6 +93,4 @@ def _enclosed_room(text: str) -> Room:
             if (y, x) in room.floor and (y, x) not in inside:
                 inside.add((y, x))
                 queue.append((y, x))
-    if room.solved:
-        raise UserError("every box of the level is on a target already")
     return room._replace(floor=frozenset(inside | room.boxes | room.targets))
