@@ -22,6 +22,10 @@ class Completion:
     truncated: bool
 
 
+class NoReplyError(ValueError):
+    """The service answered, but not with anything that the model wrote."""
+
+
 class Endpoint:
     def __init__(self, config: EndpointConfig) -> None:
         import openai  # slow to import
@@ -54,8 +58,7 @@ class Endpoint:
             response = self._client.chat.completions.create(
                 model=self.config.model, messages=messages, **options
             )
-            choice, usage = response.choices[0], response.usage
-            completion = Completion(choice.message.content or "", choice.finish_reason == "length")
+            completion, usage = _completion(response.choices[0]), response.usage
         # The client does not validate what a server sends with status 200.
         except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
             with self._lock:
@@ -63,6 +66,8 @@ class Endpoint:
                 self._failures_in_a_row += 1
                 # Never the server's own message, which may quote the key.
                 self.last_failure = f"{type(error).__name__} {getattr(error, 'status_code', '')}"
+                if isinstance(error, NoReplyError):
+                    self.last_failure = str(error)
             return None
         with self._lock:
             self.counts["calls"] += 1
@@ -70,3 +75,16 @@ class Endpoint:
                 self.counts[name] += getattr(usage, name, None) or 0
             self._failures_in_a_row = 0
         return completion
+
+
+def _completion(choice: Any) -> Completion:
+    """A model that refuses, or thinks up to the limit, has had its turn. Anything else was lost."""
+    message, truncated = choice.message, choice.finish_reason == "length"
+    if choice.finish_reason in ("error", "abort", "content_filter"):
+        raise NoReplyError(f"a reply with finish_reason {choice.finish_reason}")
+    content = message.refusal if message.content is None else message.content
+    if content is None and not truncated:
+        raise NoReplyError("a reply with no content")
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    return Completion(str(content or ""), truncated)
