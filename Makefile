@@ -6,7 +6,7 @@ SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 sweeth
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: install quickstart test test-pretrained test-browser simulators test-simulators lint benchmark-gpu
+.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser simulators test-simulators lint benchmark-gpu
 
 install: $(READY)
 
@@ -18,6 +18,10 @@ $(READY): pyproject.toml constraints.txt
 # Run it again and it continues. More options: make quickstart ARGS='--seed_everything 1'
 quickstart: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/quickstart.yaml --ckpt_path last $(ARGS)
+
+# Downloads SmolVLM-256M, and trains it. Run it again and it continues.
+quickstart-pretrained: $(READY)
+	$(BIN)/python -m rwm_lit.fit --config conf/pretrained.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest -m 'not download and not browser and not simulator'

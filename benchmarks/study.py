@@ -17,6 +17,7 @@ from statistics import fmean
 
 import torch
 
+from rwm_lit.allocator import keep_freed_memory
 from rwm_lit.checkpoint import LAST, Header
 from rwm_lit.cli import FitCLI
 from rwm_lit.command import quiet_libraries
@@ -87,6 +88,7 @@ class Run:
 def start_worker() -> None:
     torch.set_num_threads(1)  # at this size, runs side by side beat threads
     quiet_libraries()
+    keep_freed_memory()
 
 
 def best_rates(pool: ProcessPoolExecutor) -> dict[str, float]:

@@ -81,7 +81,7 @@ class FillerPrompts(Prompts):
     def opening(self) -> str:
         return "word " * self.opening_words
 
-    def turn(self, index: int, briefing: str = "") -> str:
+    def turn(self, index: int, briefing: str = "", level: str = "") -> str:
         return "word " * self.turn_words[index > 0]
 
 
@@ -92,7 +92,9 @@ def with_baseline_lengths(rules: Rules, image_tokens: int) -> Rules:
         TURN_TOKENS + image_tokens - len(chat.turn("", reply)) for reply in (None, [chat.end_id])
     )
     opening = stock_step.OPENING_TOKENS - len(chat.opening(""))
-    filler = FillerPrompts(prompts.task, prompts.form, False, None, opening, (first, later))
+    filler = FillerPrompts(
+        prompts.task, prompts.form, False, opening_words=opening, turn_words=(first, later)
+    )
     return replace(rules, prompts=filler)
 
 
@@ -110,6 +112,7 @@ class ScriptedGame(Game):
     def start(self) -> None:
         super().start()
         self._mark_frame()
+        self._ask()  # again, so that the observation has the marked frame's digest
 
     def uniforms(self, count: int) -> np.ndarray:
         numbers = 0.9 * super().uniforms(count)

@@ -1,6 +1,6 @@
-# RWM-Plus: RWM-Full with grounded beliefs, set-based SCR, shaping that cannot be farmed, a window of
-# turns, and retries of failed levels. None of that is the paper's; docs/plus.md has each part.
-# The weights and step counts were chosen with the tiny model, and never tried on the 3B one.
+# RWM-Plus: RWM-Full with credit by field, values read from the agent's own beliefs in place of a critic,
+# lookahead, grounded beliefs, set-based SCR, retries and a window of turns. None of that is the paper's; docs/plus.md has
+# each part. The settings were chosen with the tiny model, and never tried on the 3B one.
 trainer:
   max_epochs: 50
 data:
@@ -13,15 +13,16 @@ model:
   backbone:
     name: Qwen/Qwen2.5-VL-3B-Instruct
     image_size: 504
-  rewards:
-    unfarmable: true
   grounding:
-    descriptions: 1.0
-    attribution: 0.1
+    descriptions: 2.0
   advantages:
-    estimator: bi_level
+    estimator: belief
+    by_field: true
+    lookahead: 20
+    turn_lambda: 0.6
   ppo:
     epochs: 4
+    entropy_weight: 0
 scr:
   enabled: true
   set_based: true

@@ -1,15 +1,16 @@
-# RWM-Full on FrozenLake with the tiny model: minutes on two CPU cores, and nothing to download.
+# RWM-Plus on FrozenLake with the tiny model: minutes on two CPU cores, and nothing to download.
 trainer:
-  max_epochs: 300
-  check_val_every_n_epoch: 20
+  max_epochs: 150
+  check_val_every_n_epoch: 15
 data:
   env:
     name: frozenlake
     tile_pixels: 32
+  episodes: 96
   val_episodes: 512
+  retry_share: 0.5
 model:
-  actor_lr: 4.0e-4
-  critic_lr: 1.0e-3
+  actor_lr: 7.0e-4
   repeat_format: false
   backbone:
     name: tiny
@@ -18,18 +19,27 @@ model:
     temperature: 1.0
     max_reply_tokens: 48
     val_max_reply_tokens: 48
+  grounding:
+    descriptions: 2.0
   advantages:
-    turn_gamma: 0.9
+    estimator: belief
+    by_field: true
+    lookahead: 6
+    turn_gamma: 0.7
     turn_lambda: 0.6
-    kl_weight: 0.15
+    kl_weight: 0
   ppo:
-    value_scale: 10
-    final_lr_share: 0.1
-    decay_iterations: 300
+    mini_batch: 16
+    epochs: 2
+    entropy_weight: 0
+    final_lr_share: 0.15
+    decay_iterations: 100
+scr:
+  set_based: true
 warm_start:
-  steps: 1800
+  steps: 900
   episodes: 24
-  lr: 2.5e-3
+  lr: 3.5e-3
   optimizer: muon
-  single_turn_share: 0.7
+  single_turn_share: 0.8
   probe_weight: 0.2

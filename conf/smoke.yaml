@@ -17,6 +17,7 @@ model:
     mini_batch: 4
 warm_start:
   steps: 120
+  perception_steps: 0 # the tiny model has no later blocks to skip
   episodes: 4
   lr: 5.0e-3
   optimizer: muon

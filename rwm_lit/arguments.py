@@ -11,6 +11,7 @@ import yaml
 from lightning.pytorch.cli import LightningArgumentParser
 
 from rwm_lit.errors import UserError
+from rwm_lit.run_folder import is_own_config
 
 PACKAGE = Path(__file__).parent
 PRESET_HOMES = (PACKAGE, PACKAGE.parent)  # of conf/, in a wheel and in a checkout
@@ -51,7 +52,10 @@ class Parser(LightningArgumentParser):
         except yaml.YAMLError as error:
             raise UserError(f"{path} is not text in UTF-8") from error
         text = yaml.serialize(root) if root and self._check_section(root, "", str(path)) else "{}"
-        return self.parse_string(text, **options)
+        config = self.parse_string(text, **options)
+        if is_own_config(Path(path)):  # wherever the folder was when the file was written
+            config.run_dir = str(Path(path).absolute().parent)
+        return config
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if unknown := re.match(r"unrecognized arguments: --([^\s=]+)", message):

@@ -26,7 +26,7 @@ def audit_texts(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
     if own:
         beliefs, truths = ([case.transition.after for case in cases] for cases in (own, true))
         made = [_names_in(case.action, task) for case in own]
-        names = task.actions.moves if isinstance(task.actions, Moves) else [*task.actions.POINTS]
+        names = task.actions.moves
         found["action_words"] = action_words(beliefs, truths, list(map(set, made)), names)
         found["leakage"] = naming_accuracy(beliefs, made) - naming_accuracy(truths, made)
     return found

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from rwm_lit.conventions import Conventions
 from rwm_lit.errors import UserError
 from rwm_lit.files import replacing
-from rwm_lit.models.tiny import Senses
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAST, BEST = "last.ckpt", "best.ckpt"
 
 # These define the stored weights, and what they are shown.
@@ -33,6 +33,13 @@ FIXED_SETTINGS = (
     "model.ppo.value_scale",
     "warm_start.",
 )
+# What format 1 did, where it had no setting for it.
+FORMAT_1_SETTINGS = {
+    "data.group_size": 1,
+    "model.advantages.by_field": False,
+    "model.advantages.lookahead": 0.0,
+    "warm_start.perception_steps": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Header:
 
     path: Path
     iteration: int
-    senses: Senses | None
+    conventions: Conventions
     settings: dict[str, Any]  # by dotted name
     curve: list[tuple[int, float]]  # val/success by iteration
 
@@ -52,7 +59,8 @@ class Header:
         stored = read_checkpoint(path)
         history = stored["callbacks"]["Validation"]["history"]
         curve = [(row["iteration"], row["success"]) for row in history]
-        return cls(path, stored["iteration"], stored["senses"], stored["settings"], curve)
+        conventions = Conventions(**stored["conventions"])
+        return cls(path, stored["iteration"], conventions, stored["settings"], curve)
 
     def changes(self, settings: Mapping[str, Any]) -> list[str]:
         """What a resume with these settings changes. Refuses a change that cannot take effect."""
@@ -95,7 +103,12 @@ def duplicate(source: Path, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    return read_file(path, "format_version", FORMAT_VERSION, "checkpoint")
+    """In the present format, whichever it was written in."""
+    stored = read_file(path, "format_version", FORMAT_VERSION, "checkpoint")
+    if stored["format_version"] == 1:
+        stored["conventions"] = Conventions.of_format_1(stored.pop("senses")).plain()
+        stored["settings"] = FORMAT_1_SETTINGS | stored["settings"]
+    return stored
 
 
 def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, Any]:
@@ -105,6 +118,6 @@ def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, 
         version = stored[version_key]
     except (OSError, RuntimeError, pickle.UnpicklingError, LookupError, TypeError) as error:
         raise UserError(f"{path} is not an rwm_lit {kind}, or it is damaged") from error
-    if version != known:
-        raise UserError(f"{path} has format {version}, and this release reads {known}")
+    if version not in range(1, known + 1):
+        raise UserError(f"{path} has format {version}, and this release reads 1 to {known}")
     return stored

@@ -13,6 +13,7 @@ from rwm_lit import run_folder
 from rwm_lit.callbacks.actions import ActionMetrics
 from rwm_lit.callbacks.checkpoints import Checkpoints
 from rwm_lit.callbacks.episodes import EpisodeMetrics
+from rwm_lit.callbacks.lookahead import Lookahead
 from rwm_lit.callbacks.progress import Progress
 from rwm_lit.callbacks.samples import TrainingSamples
 from rwm_lit.callbacks.saturation import SaturationWarning
@@ -20,7 +21,7 @@ from rwm_lit.callbacks.shaping import Offset
 from rwm_lit.callbacks.stopping import Stopping, restoring_handlers
 from rwm_lit.callbacks.validation import Validation
 from rwm_lit.callbacks.warm_start import WarmStart
-from rwm_lit.config import WarmStartConfig
+from rwm_lit.config import CRITIC_ESTIMATORS, WarmStartConfig
 from rwm_lit.envs.grid_task import GridTask
 from rwm_lit.errors import UserError
 from rwm_lit.models.tiny import TINY
@@ -55,20 +56,27 @@ class FitCLI(Settings):
         names = [Path(str(path)).stem for path in config.config or []]
         default = Path("checkpoints", "-".join([*names, f"seed{config.seed_everything}"]))
         self.folder = Path(config.run_dir or default).expanduser()
-        config.run_dir = str(self.folder.absolute())  # so that the recorded config resumes this run
+        config.run_dir = None  # or a copy of the recorded config would write to this folder
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
         self.changes = self.start.changes(self.flat) if self.start else []
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         built, options = self.config_init, self.config_init.trainer.as_dict()
         self.validation = Validation(new_folder=not run_folder.continues(self.folder, self.start))
-        stopping, warm_start = Stopping(options["max_epochs"]), self._warm_start()
+        stopping, warm_start = Stopping(options["max_epochs"]), None
+        stored = self.start.conventions if self.start else None
+        if (config := self._warm_start()).steps:
+            turns = max(task.max_turns for task in self.datamodule.mix.tasks.values())
+            warm_start = WarmStart(config, built.scr.scorer, self.flat, self.folder, turns)
+            stored = warm_start.stored_conventions()
+        self.adopt(stored)
         callbacks = [
             stopping,
-            *([WarmStart(warm_start, built.scr.scorer, self.flat)] if warm_start.steps else []),
+            *_listed(warm_start),
             built.scr,
             built.judge,
             *([Offset(built.scr, built.judge)] if built.model.rewards.unfarmable else []),
+            *([Lookahead()] if built.model.advantages.lookahead else []),
             ActionMetrics(),
             EpisodeMetrics(),
             TrainingSamples(),
@@ -107,8 +115,11 @@ class FitCLI(Settings):
             raise UserError(
                 f"data.episodes is too few: each of {self.machine.ranks} ranks needs one"
             )
+        self._check_estimator()
         needing = [f"{name}.enabled" for name in self.model.dense_rewards]
         needing += [f"model.grounding.{k}" for k, x in vars(self.model.grounding).items() if x]
+        if self.model.advantages.estimator == "belief":
+            needing.append("model.advantages.estimator belief")
         if needing and "observation" not in self.model.form.fields:
             raise UserError(
                 f"{needing[0]} needs beliefs, which model.trace {self.config.model.trace} lacks"
@@ -120,8 +131,7 @@ class FitCLI(Settings):
             raise UserError("scr.scorer.source generated needs data.env.actions_per_turn 1")
 
     def prepare_model(self) -> None:
-        senses = self.start.senses if self.start else None
-        self.model.prepare(self.datamodule.mix, self.machine, senses, self._warm_start())
+        self.model.prepare(self.datamodule.mix, self.machine, self._warm_start())
 
     def fit(self) -> None:
         first_rank, start = self.trainer.is_global_zero, self.start
@@ -158,6 +168,21 @@ class FitCLI(Settings):
         """What is left of it: every checkpoint comes after the warm start."""
         config: WarmStartConfig = self.config_init.warm_start
         return replace(config, steps=0) if self.start else config
+
+    def _check_estimator(self) -> None:
+        advantages, start = self.model.advantages, self.start
+        setting = f"model.advantages.estimator {advantages.estimator}"
+        if advantages.grouped and self.datamodule.group_size < 2:
+            raise UserError(
+                f"{setting} compares episodes of one level, so data.group_size must be at least 2"
+            )
+        if start is None or self.validation.new_folder or advantages.uses_critic:
+            return
+        if (old := start.settings["model.advantages.estimator"]) in CRITIC_ESTIMATORS:
+            raise UserError(
+                f"{setting} has no critic, and would drop the one that this run trained with "
+                f"{old}; set it back, or give --ckpt_path {start.path} and another --run_dir"
+            )
 
     def _check_trainer_options(self) -> None:
         options = self.config.trainer

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import NoReturn
 
+from rwm_lit.allocator import keep_freed_memory
 from rwm_lit.errors import UserError
 
 log = logging.getLogger("rwm_lit")
@@ -28,6 +29,7 @@ def command() -> Iterator[None]:
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # Passes differ in length, which would fragment a GPU's memory.
     os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    keep_freed_memory()
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.propagate = False

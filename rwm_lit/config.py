@@ -34,6 +34,7 @@ BUILT_IN_SETTINGS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(MANISKILL_TASKS, ("frame_pixels",)),
 }
 GYM_SETTINGS = "instruction", "actions", "success", "arguments", "task"
+CRITIC_ESTIMATORS = "bi_level", "token_level"
 
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
 ScoreSource = Literal["logits", "generated"]
@@ -203,13 +204,14 @@ class SamplingConfig:
     Args:
         temperature: For training episodes, and in the loss's log-probabilities.
         val_temperature: For validation episodes.
-        max_reply_tokens: Training replies are cut here.
+        max_reply_tokens: Training replies are cut here. Null is the task's own: 200, 256 in
+            Navigation, or 400 in ManiSkill.
         val_max_reply_tokens: Validation replies are cut here.
     """
 
     temperature: Positive = 0.7
     val_temperature: Positive = 1.0
-    max_reply_tokens: ReplyTokens = 200
+    max_reply_tokens: ReplyTokens | None = None
     val_max_reply_tokens: ReplyTokens = 1024
 
 
@@ -315,7 +317,11 @@ class AdvantageConfig:
     """From rewards and values to advantages.
 
     Args:
-        estimator: Bi-Level GAE, or ordinary GAE over all generated tokens.
+        estimator: With a critic: Bi-Level GAE, or ordinary GAE over all generated tokens. Without
+            one: GRPO or GiGPO, which need `data.group_size`, or a regression on beliefs.
+        by_field: Credit each field of a reply only with the rewards that it can change.
+        lookahead: For the `belief` estimator: the weight for preferring the actions whose imagined
+            predictions are worth most.
         turn_gamma: Discount between turns. Null is the task's own: 0.95, or 1 on FrozenLake.
         turn_lambda: GAE's lambda between turns.
         token_gamma: Discount between tokens.
@@ -323,12 +329,28 @@ class AdvantageConfig:
         kl_weight: Penalty a token for each nat away from the reference.
     """
 
-    estimator: Literal["bi_level", "token_level"] = "bi_level"
+    estimator: Literal["bi_level", "token_level", "grpo", "gigpo", "belief"] = "bi_level"
     turn_gamma: Share | None = None
     turn_lambda: Share = 1.0
     token_gamma: Share = 1.0
     token_lambda: Share = 1.0
     kl_weight: NonNegative = 0.001
+    by_field: bool = False
+    lookahead: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        if self.lookahead and self.estimator != "belief":
+            raise UserError(
+                f"estimator {self.estimator} cannot look ahead; set model.advantages.lookahead to 0"
+            )
+
+    @property
+    def uses_critic(self) -> bool:
+        return self.estimator in CRITIC_ESTIMATORS
+
+    @property
+    def grouped(self) -> bool:
+        return self.estimator in ("grpo", "gigpo")
 
 
 @dataclass(frozen=True)
@@ -372,6 +394,9 @@ class WarmStartConfig:
         single_turn_share: This first share of the steps plays one turn an episode.
         distinct_episodes: Play only so many and reuse them, where a simulator is slow.
         probe_weight: For a loss that keeps the true facts readable from the hidden state.
+        perception_steps: Cheap steps before the others, for a deep pretrained model. Only its first
+            text blocks run. They are then frozen for `steps`, which take a third of the rate.
+        perception_blocks: How many blocks those are.
         shared: A file, for comparing methods. The warm start then covers every trace format and
             scorer prompt. The first run writes it there, and the others read it.
     """
@@ -383,4 +408,6 @@ class WarmStartConfig:
     single_turn_share: Share = 0.5
     distinct_episodes: Episodes | None = None
     probe_weight: NonNegative = 0.0
+    perception_steps: Natural = 0
+    perception_blocks: Count = 6
     shared: str | None = None

@@ -13,10 +13,11 @@ from rwm_lit import ranks
 from rwm_lit.config import EnvConfig, SimulatorConfig
 from rwm_lit.envs.mix import Level, Mix
 from rwm_lit.episode import Episode, Rollout
+from rwm_lit.errors import UserError
 from rwm_lit.limits import Episodes, Natural, Share
 from rwm_lit.module import Agent
 from rwm_lit.rollout.game import Game
-from rwm_lit.seeding import Stream, generator
+from rwm_lit.seeding import Stream, generator, level_seed
 
 RETRIES_A_LEVEL = 4  # in one iteration, at most
 
@@ -27,6 +28,7 @@ class Rollouts(LightningDataModule):
         env: EnvConfig = EnvConfig(),
         episodes: Episodes = 128,
         val_episodes: Episodes = 128,
+        group_size: Episodes = 1,
         retry_share: Share = 0.0,
         simulators: SimulatorConfig = SimulatorConfig(),
         seed: Natural = 0,
@@ -36,11 +38,16 @@ class Rollouts(LightningDataModule):
         Args:
             episodes: Training episodes an iteration.
             val_episodes: Distinct unseen levels that each validation plays once.
+            group_size: Training episodes that play the same level.
             retry_share: Up to this share of the episodes replay levels that were just failed.
             seed: Decides the training levels and all sampling.
         """
         super().__init__()
-        self.mix = Mix(env, simulators)
+        if episodes % group_size:
+            raise UserError(
+                f"data.episodes is {episodes}, which is no multiple of data.group_size {group_size}"
+            )
+        self.group_size, self.mix = group_size, Mix(env, simulators)
         self.episodes, self.val_episodes, self.seed = episodes, val_episodes, seed
         self._retry_share, self._failed = retry_share, list[Level]()
 
@@ -74,11 +81,15 @@ class Rollouts(LightningDataModule):
 
     def game(self, stream: Stream, index: int, level: Level | None = None) -> Game:
         """Without a level, the game draws one for training."""
-        agent, (task, text) = self._agent, level or (self.mix.name_for(index), None)
+        agent, group = self._agent, index // self.group_size
+        task, text = level or (self.mix.name_for(group), None)
         rng = generator(self.seed, stream, agent.iteration, index)
-        return Game(
-            agent.rulebook[task], rng, "val" if stream == Stream.VALIDATION else "train", text
-        )
+        if stream == Stream.VALIDATION:
+            return Game(agent.rulebook[task], rng, "val", text)
+        groups_seed = None
+        if self.group_size > 1:
+            groups_seed = level_seed(generator(self.seed, Stream.GROUPS, agent.iteration, group))
+        return Game(agent.rulebook[task], rng, "train", text, groups_seed)
 
     def state_dict(self) -> dict[str, Any]:
         return {"failed": [list(level) for level in self._failed]}
@@ -88,9 +99,11 @@ class Rollouts(LightningDataModule):
 
     def _retries(self) -> dict[int, Level]:
         """The last episodes' levels. Those failed first in a rollout, the new ones, go first."""
-        count = min(int(self._retry_share * self.episodes), self.episodes - len(self.mix.tasks))
-        levels = (self._failed * RETRIES_A_LEVEL)[: max(0, count)]
-        return dict(enumerate(levels, self.episodes - len(levels)))
+        size, groups = self.group_size, self.episodes // self.group_size
+        count = min(int(self._retry_share * groups), groups - len(self.mix.tasks))
+        levels = (self._failed * max(1, RETRIES_A_LEVEL // size))[: max(0, count)]
+        episodes = [level for level in levels for _ in range(size)]
+        return dict(enumerate(episodes, self.episodes - len(episodes)))
 
     @property
     def _agent(self) -> Agent:

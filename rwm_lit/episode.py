@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 Frame = NDArray[np.uint8]  # [height, width, 3]
 Point = tuple[int, int, int]  # millimetres
+
+
+def digest_of(frame: Frame) -> str:
+    return hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()
 
 
 class Skill(NamedTuple):
@@ -63,6 +68,7 @@ class Observation:
     image: Frame
     text: str
     briefing: str = ""  # the part of the text that belongs to this level
+    digest: str = ""  # of the frame as it came, since `image` may be shrunk later
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,16 @@ class Attribution:
     correct: bool  # the executed action has the highest score, alone
     same_beliefs: bool
     inferred: str | None = None  # the skill that the scorer wrote
+    candidate_probability: float | None = None  # of all the actions' names together
+
+
+@dataclass(frozen=True)
+class Imagined:
+    """How a reply would have gone on with each action. The lists are by action."""
+
+    token: int  # the place in the reply where it names its action
+    ids: list[int]  # the token that would stand there
+    predictions: list[str]
 
 
 @dataclass
@@ -119,6 +135,7 @@ class Turn:
     rewards: dict[str, float]
     opens_window: bool = False  # the context starts anew, and `prompt_ids` repeat the last turn
     attribution: Attribution | Unscored | None = None
+    imagined: Imagined | None = None
 
 
 @dataclass

@@ -1,17 +1,20 @@
 """From a rewarded rollout to PPO's targets: values, KL and advantages."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from rwm_lit import ranks
-from rwm_lit.algo import advantages
+from rwm_lit.algo import advantages, groups
 from rwm_lit.algo.losses import Targets
+from rwm_lit.belief_values import BeliefValues
 from rwm_lit.config import AdvantageConfig
-from rwm_lit.episode import Rollout
+from rwm_lit.credit import TEXT_REWARDS, credit_by_field
+from rwm_lit.episode import Rollout, Turn
 from rwm_lit.models.networks import Batch
+from rwm_lit.preferences import preferences
 from rwm_lit.rollout.batching import Batcher
 from rwm_lit.rollout.game import Rules
 
@@ -48,36 +51,85 @@ def targets_of(
     dense_rewards: Collection[str],
     config: AdvantageConfig,
     rulebook: Mapping[str, Rules],
+    belief_values: BeliefValues | None = None,
 ) -> Targets:
-    rewards, mask = _turn_table(rollout, dense_rewards)
-
-    def spread(flat: Tensor) -> Tensor:  # on the host, where a loop of small steps is quickest
-        return torch.zeros(mask.shape).masked_scatter(mask, flat.cpu())
-
-    inputs = rewards, spread(-config.kl_weight * estimates.kl), spread(estimates.values), mask
-    tokens = config.token_gamma, config.token_lambda
-    if config.estimator == "bi_level":
-        own = torch.tensor([rulebook[e.task].prompts.task.turn_gamma for e in rollout.episodes])
-        turn_gamma = own if config.turn_gamma is None else config.turn_gamma
-        table = advantages.bi_level(*inputs, turn_gamma, config.turn_lambda, *tokens)
-    else:
-        table = advantages.token_level(*inputs, *tokens)
-    raw = table[mask].to(estimates.values.device)
-    return Targets(
-        estimates.log_probs, estimates.values, advantages.whiten(raw), raw + estimates.values
-    )
-
-
-def _turn_table(rollout: Rollout, dense_rewards: Collection[str]) -> tuple[Tensor, Tensor]:
-    """Each turn's summed reward, and a mask of its generated tokens."""
+    """Worked out on the host, where a loop of small steps is quickest."""
     for name in dense_rewards:
         if any(name not in turn.rewards for turn in rollout.turns()):
             raise RuntimeError(f"the {name} reward is configured, but no callback added it")
-    rewards = [[sum(turn.rewards.values()) for turn in e.turns] for e in rollout.episodes]
-    lengths = [[len(turn.reply.ids) for turn in e.turns] for e in rollout.episodes]
-    most = max(map(len, lengths))
-    reward_table, length_table = (
-        torch.tensor([[*row, *[0.0] * (most - len(row))] for row in rows])
-        for rows in (rewards, lengths)
+    left_out = TEXT_REWARDS if config.by_field else ()
+    rewards = _table(rollout, lambda t: sum(x for k, x in t.rewards.items() if k not in left_out))
+    lengths = _table(rollout, lambda turn: len(turn.reply.ids)).long()
+    own = torch.tensor([rulebook[e.task].prompts.task.turn_gamma for e in rollout.episodes])
+    gamma = own if config.turn_gamma is None else torch.full_like(own, config.turn_gamma)
+    kl_rewards, values = (-config.kl_weight * estimates.kl).cpu(), estimates.values.cpu()
+    choice, others = torch.ones_like(values, dtype=torch.bool), torch.zeros_like(values)
+    if config.by_field:
+        choice, others = credit_by_field(rollout, estimates.log_probs.cpu(), rulebook)
+
+    total, imagined = others + kl_rewards, list[Tensor]()
+    if config.uses_critic:
+        raw = _gae(config, rewards, lengths, kl_rewards, values, gamma)
+        total[choice] = others[choice] + advantages.whiten(raw[choice])
+    else:
+        played = lengths > 0
+        if config.grouped:
+            by_turn = _in_groups(config.estimator, rollout, rewards, played, gamma)
+        else:
+            assert belief_values
+            by_turn, imagined = belief_values.estimate(
+                rollout.episodes, rewards, gamma, config.turn_lambda, rulebook
+            )
+        if config.estimator != "grpo":  # which has scaled its own
+            by_turn = by_turn * torch.rsqrt(by_turn.square().mean() + 1e-8)
+        raw = by_turn.repeat_interleave(lengths[played])
+        total[choice] += raw[choice]
+    success = next(iter(rulebook.values())).rewards.success
+    found = total, raw + values, *preferences(rollout, imagined, config.lookahead, success)
+    device = estimates.values.device
+    return Targets(estimates.log_probs, estimates.values, *(x.to(device) for x in found))
+
+
+def _gae(
+    config: AdvantageConfig,
+    rewards: Tensor,
+    lengths: Tensor,
+    kl_rewards: Tensor,
+    values: Tensor,
+    turn_gamma: float | Tensor,
+) -> Tensor:
+    mask = torch.arange(int(lengths.max())) < lengths[..., None]
+    spread = (torch.zeros(mask.shape).masked_scatter(mask, x) for x in (kl_rewards, values))
+    inputs = rewards, next(spread), next(spread), mask
+    tokens = config.token_gamma, config.token_lambda
+    if config.estimator == "bi_level":
+        return advantages.bi_level(*inputs, turn_gamma, config.turn_lambda, *tokens)[mask]
+    return advantages.token_level(*inputs, *tokens)[mask]
+
+
+def _in_groups(
+    estimator: str, rollout: Rollout, rewards: Tensor, played: Tensor, gamma: Tensor
+) -> Tensor:
+    levels = _numbered((episode.task, episode.level) for episode in rollout.episodes)
+    if estimator == "grpo":
+        return groups.grpo(rewards, played, levels)[played]
+    seen = (
+        (episode.task, episode.level, turn.observation.digest, turn.observation.briefing)
+        for episode in rollout.episodes
+        for turn in episode.turns
     )
-    return reward_table, torch.arange(int(length_table.max())) < length_table[..., None]
+    anchors = torch.zeros_like(played, dtype=torch.long).masked_scatter(played, _numbered(seen))
+    return groups.gigpo(rewards, played, levels, anchors, gamma)[played]
+
+
+def _table(rollout: Rollout, number: Callable[[Turn], float]) -> Tensor:
+    """[episodes, turns], with zeros after an episode's end."""
+    rows = [list(map(number, episode.turns)) for episode in rollout.episodes]
+    most = max(map(len, rows))
+    return torch.tensor([[*row, *[0] * (most - len(row))] for row in rows], dtype=torch.float32)
+
+
+def _numbered(keys: Iterable[Hashable]) -> Tensor:
+    """Equal keys get equal numbers."""
+    numbers: dict[Hashable, int] = {}
+    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])

@@ -11,6 +11,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, GenerationConfig
 
+from rwm_lit.conventions import EXPORTED
 from rwm_lit.errors import UserError
 from rwm_lit.models.networks import Actor
 from rwm_lit.models.nf4 import NF4Linear
@@ -63,6 +64,7 @@ def _save(actor: Actor, agent: Agent, folder: Path) -> None:
     )
     model.save_pretrained(folder)
     agent.family.save_processor(folder)
+    (folder / EXPORTED).write_text(json.dumps(agent.conventions.plain()), encoding="utf-8")
     for name, rules in agent.rulebook.items():
         prompts, briefing = rules.prompts, "{briefing}" if rules.briefing else ""
         turns = [prompts.turn(index, briefing) for index in range(prompts.task.max_turns)]

@@ -10,9 +10,8 @@ from rwm_lit.rewards.retrospection import own_cases
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Batcher, Row, rows_of
 from rwm_lit.rollout.game import Rules
-from rwm_lit.trace.fields import tokens_in
-
-GROUNDED_FIELDS = "observation", "prediction"
+from rwm_lit.trace.fields import BELIEF_FIELDS, CHOICE_FIELDS, tokens_in
+from rwm_lit.trace.prompts import true_retrospection
 
 
 class Lesson(NamedTuple):
@@ -37,21 +36,21 @@ def lessons_of(
 
 
 def description_rows(episode: Episode, rules: Rules) -> list[Row]:
-    """The episode as it would read if every belief and prediction were true.
+    """The episode as it would read if every reply were true and well formed.
 
-    The context is corrected too, or the model would learn to follow its own errors. Only those two
-    fields are taught, and only in an episode that got one wrong.
+    The context is corrected too, or the model would learn to follow its own errors. Everything but
+    the choice is taught, and only in an episode that got something wrong.
     """
     turns: list[Turn] = []
     for turn in episode.turns:
         last = turns[-1] if turns else None
         prompt_ids = rules.prompt_ids(turn.observation.text, last, turn.opens_window)
-        turns.append(replace(turn, prompt_ids=prompt_ids, reply=_corrected(turn, rules)))
+        turns.append(replace(turn, prompt_ids=prompt_ids, reply=_corrected(turn, last, rules)))
     wrong = any(a.reply is not b.reply for a, b in zip(turns, episode.turns, strict=True))
     taught = iter(
-        grounded and wrong and turn.trace.action is not None
+        wrong and not chosen and turn.trace.action is not None
         for turn in turns
-        for grounded in tokens_in(GROUNDED_FIELDS, rules.chat.pieces(turn.reply.ids))
+        for chosen in tokens_in(CHOICE_FIELDS, rules.chat.pieces(turn.reply.ids))
     )
     rows = rows_of(replace(episode, turns=turns))
     return [replace(row, generated=[i for i in row.generated if next(taught)]) for row in rows]
@@ -65,16 +64,17 @@ def attribution_rows(episode: Episode, scorer: Scorer) -> list[Row]:
     ]
 
 
-def _corrected(turn: Turn, rules: Rules) -> Reply:
+def _corrected(turn: Turn, last: Turn | None, rules: Rules) -> Reply:
     trace, task = turn.trace, rules.prompts.task
     truths = turn.before.description, turn.after.description
     right = trace.well_formed and (trace.belief, trace.prediction) == truths
     if right or trace.action is None or not task.kinds:
         return turn.reply
+    earlier = last.trace.action if last else None
     own = {
-        "retrospection": trace.retrospection or "none",
+        "retrospection": "none" if earlier is None else true_retrospection(earlier, task.actions),
         "reasoning": trace.reasoning or "none",
         "answer": task.actions.text(trace.action),
     }
-    text = rules.prompts.form.render(own | dict(zip(GROUNDED_FIELDS, truths, strict=True)))
+    text = rules.prompts.form.render(own | dict(zip(BELIEF_FIELDS, truths, strict=True)))
     return Reply(rules.chat.reply(text), [], text)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from rwm_lit import ranks
 from rwm_lit.algo.losses import Targets, explained_variance, policy_loss, value_loss
+from rwm_lit.belief_values import BeliefValues
 from rwm_lit.config import (
     AdvantageConfig,
     BackboneConfig,
@@ -22,7 +24,9 @@ from rwm_lit.config import (
     TraceFormat,
     WarmStartConfig,
 )
+from rwm_lit.conventions import Conventions
 from rwm_lit.envs.mix import Mix
+from rwm_lit.envs.task import Task
 from rwm_lit.episode import Rollout
 from rwm_lit.errors import UserError
 from rwm_lit.experience import Estimates, per_token, sampled_log_probs, targets_of
@@ -30,14 +34,14 @@ from rwm_lit.grounding import Lesson, lessons_of
 from rwm_lit.learner import Learner
 from rwm_lit.limits import Natural, Positive, Window
 from rwm_lit.models.chat import Chat
-from rwm_lit.models.loading import open_family
+from rwm_lit.models.loading import open_family, open_tiny
 from rwm_lit.models.memory import Workload
 from rwm_lit.models.networks import Batch
 from rwm_lit.models.plan import Machine, make_plan
 from rwm_lit.models.sharding import sharded_like
 from rwm_lit.models.size import PAPER_MODEL, PAPER_SIZE, size_of
 from rwm_lit.models.team import Team
-from rwm_lit.models.tiny import TINY, Senses, senses_for
+from rwm_lit.models.tiny import TINY, senses_for, token_patterns
 from rwm_lit.offload import Offloaded
 from rwm_lit.records import KEPT_EPISODES
 from rwm_lit.rollout.batching import Batcher
@@ -45,7 +49,7 @@ from rwm_lit.rollout.game import Game, Rules
 from rwm_lit.rollout.play import play
 from rwm_lit.seeding import Stream, generator
 from rwm_lit.trace.formats import FORMATS
-from rwm_lit.trace.prompts import Prompts
+from rwm_lit.trace.prompts import Prompts, read_templates, without_examples
 from rwm_lit.trace.scripted import specimens
 
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
@@ -90,30 +94,43 @@ class Agent(LightningModule):
         self.rewards, self.advantages, self.ppo = rewards, advantages, ppo
         self.grounding, self.dense_rewards, self.seed = grounding, dense_rewards, seed
         self.iteration = 0  # finished updates; `global_step` counts both optimizers' steps
-        self._skips = 0
+        self._skips, self.conventions, self._belief_values = 0, Conventions(), BeliefValues()
+
+    def prompts_for(self, task: Task, warm_start: bool) -> Prompts:
+        templates = self.conventions.prompts or read_templates()
+        if warm_start and not self.conventions.prompts:
+            templates = without_examples(templates)
+        return Prompts(task, self.form, self.repeat_format, self.window, templates)
 
     def prepare(
         self,
         mix: Mix,
         machine: Machine,
-        senses: Senses | None = None,
         warm_start: WarmStartConfig = WarmStartConfig(),
         training: bool = True,
     ) -> None:
-        """Everything that can fail before weights load. `senses` comes from a checkpoint."""
+        """Everything that can fail before weights load. It completes `conventions`."""
         if self.backbone.name == PAPER_MODEL:
-            make_plan(self.engine, self.backbone, PAPER_SIZE, Workload.least(training), machine)
+            least = Workload.least(training, self.advantages.uses_critic)
+            make_plan(self.engine, self.backbone, PAPER_SIZE, least, machine)
         forms = FORMATS.values() if warm_start.shared else [self.form]
-        new_tiny = self.backbone.name == TINY and not senses
+        new_tiny = self.backbone.name == TINY and not self.conventions.senses
         samples = {
             prompts: specimens(prompts, forms, task.sample_turns * new_tiny // task.max_turns or 1)
             for task in mix.tasks.values()
-            for prompts in [Prompts(task, self.form, self.repeat_format, self.window)]
+            for prompts in [self.prompts_for(task, warm_start.steps > 0)]
         }
         texts = [text for sample in samples.values() for text in sample.texts]
         frames = [frame for sample in samples.values() for frame in sample.frames]
-        self.senses = senses_for(texts, frames) if new_tiny else senses
-        self.family = open_family(self.backbone, mix.cells, self.senses)
+        self.conventions = replace(self.conventions, prompts=next(iter(samples)).templates)
+        if self.backbone.name == TINY:
+            names = (name for actions in mix.actions.values() for name in actions.moves)
+            patterns = self.conventions.token_patterns or token_patterns(names)
+            senses = self.conventions.senses or senses_for(texts, frames, patterns)
+            self.conventions = replace(self.conventions, token_patterns=patterns, senses=senses)
+            self.family = open_tiny(self.backbone, mix.cells, senses, patterns)
+        else:
+            self.family = open_family(self.backbone, mix.cells)
         self.chat, self.rulebook = Chat(self.family), dict[str, Rules]()
         for prompts, sample in samples.items():
             self.chat.verify(prompts.opening, prompts.turn(0, sample.briefing), sample.texts[-1])
@@ -123,23 +140,31 @@ class Agent(LightningModule):
         self.family.verify_pixels(frames[0])
         self.make_plan(machine, warm_start.steps > 0, training)
 
+    @property
+    def max_reply_tokens(self) -> int:
+        own = (rules.prompts.task.reply_tokens for rules in self.rulebook.values())
+        return self.sampling.max_reply_tokens or max(own)
+
     def make_plan(self, machine: Machine, warm_start: bool, training: bool = True) -> None:
-        rulebook, sampling = self.rulebook.values(), self.sampling
-        reply_limit = max(sampling.max_reply_tokens, sampling.val_max_reply_tokens)
+        rulebook = self.rulebook.values()
+        reply_limit = max(self.max_reply_tokens, self.sampling.val_max_reply_tokens)
         workload = Workload(
-            max(rules.longest_row(sampling.max_reply_tokens) for rules in rulebook),
+            max(rules.longest_row(self.max_reply_tokens) for rules in rulebook),
             max(rules.longest_row(reply_limit) for rules in rulebook),
             min(rules.turn_prompt_length for rules in rulebook),
             self.family.image_side**2,
             warm_start,
             training,
+            self.advantages.uses_critic,
         )
         self.plan = make_plan(self.engine, self.backbone, size_of(self.family), workload, machine)
 
     def load_networks(self) -> None:
         """Into host memory. The warm start may then train the actor, before `configure_model`."""
-        banned = self.chat.banned_ids
-        self.team = team = Team(self.backbone, self.family, self.plan, banned, self.ppo.value_scale)
+        value_scale = self.ppo.value_scale if self.advantages.uses_critic else None
+        self.team = team = Team(
+            self.backbone, self.family, self.plan, self.chat.banned_ids, value_scale
+        )
         self.actor, self.critic, self.reference = team.actor, team.critic, team.reference
 
     def configure_model(self) -> None:
@@ -153,13 +178,14 @@ class Agent(LightningModule):
         self._learners = {
             role: Learner(network, self.rates[role], self.ppo, savings.optimizer_bits, home)
             for role, network in (("actor", self.actor), ("critic", self.critic))
+            if network is not None
         }
         return [learner.optimizer for learner in self._learners.values()]
 
     def play(self, games: Sequence[Game], validation: bool = False) -> Rollout:
         sampling = self.sampling
         temperature = sampling.val_temperature if validation else sampling.temperature
-        limit = sampling.val_max_reply_tokens if validation else sampling.max_reply_tokens
+        limit = sampling.val_max_reply_tokens if validation else self.max_reply_tokens
         actor = self.team.sampler()
         with ranks.failing_together():
             return play(actor, games, temperature, limit, self.plan, whole_frames=KEPT_EPISODES)
@@ -169,7 +195,14 @@ class Agent(LightningModule):
         batcher = Batcher.of(self.actor, self.plan.token_budget, rollout)
         with self._reference_weights.on_device():
             estimates = self.estimate(rollout, batcher)
-        targets = targets_of(rollout, estimates, self.dense_rewards, self.advantages, self.rulebook)
+        targets = targets_of(
+            rollout,
+            estimates,
+            self.dense_rewards,
+            self.advantages,
+            self.rulebook,
+            self._belief_values,
+        )
         with rollout.stopwatch("actor_update"):
             lessons = lessons_of(rollout, self.grounding, self.rulebook, batcher)
 
@@ -177,45 +210,59 @@ class Agent(LightningModule):
         history: defaultdict[str, list[float]] = defaultdict(list)
         terms_by_role = {"actor": self.actor_terms, "critic": self.critic_terms}
         optimizers: Any = self.optimizers()
-        for (role, terms), optimizer in zip(terms_by_role.items(), optimizers, strict=True):
-            learner = self._learners[role]
+        optimizers = optimizers if isinstance(optimizers, list) else [optimizers]
+        for (role, learner), optimizer in zip(self._learners.items(), optimizers, strict=True):
             with rollout.stopwatch(f"{role}_update"), learner.moments.on_device():
                 for members in self.mini_batches(len(rollout.episodes)):
-                    means = self.accumulate(terms, batcher, members, targets)
+                    means = self.accumulate(terms_by_role[role], batcher, members, targets)
                     if role == "actor":
                         means |= self.teach(lessons, members, batcher.generated(members))
                     step = learner.step(optimizer, self.iteration)
                     for name, x in (means | {f"{k}/{role}": x for k, x in step.items()}).items():
                         history[name].append(x)
 
-        self._count_skips(any(history["skipped/actor"] + history["skipped/critic"]))
+        self._count_skips(any(any(history[f"skipped/{role}"]) for role in self._learners))
         self.iteration += 1
         metrics = {name: fmean(means) for name, means in history.items()}
         metrics["policy/sampler_gap"] = history["policy/log_prob_shift"][0]  # before any step
-        metrics["policy/kl"] = estimates.kl.mean().item()
-        metrics["critic/explained_variance"] = explained_variance(targets).item()
+        if self.advantages.kl_weight:
+            metrics["policy/kl"] = estimates.kl.mean().item()
+        if self.critic:
+            metrics["critic/explained_variance"] = explained_variance(targets).item()
         self.report(metrics)
 
     def estimate(self, rollout: Rollout, batcher: Batcher) -> Estimates:
-        with rollout.stopwatch("reference"):
-            temperature = self.sampling.temperature
-            reference = per_token(lambda batch: self.reference(batch, temperature)[0], batcher)
-        with rollout.stopwatch("values"):
-            values = per_token(self.critic, batcher)
-        return Estimates(sampled_log_probs(rollout).to(values.device), reference, values)
+        """A pass that the advantages would not read is left out."""
+        sampled = sampled_log_probs(rollout).to(batcher.device)
+        reference, values = sampled, torch.zeros_like(sampled)
+        if self.advantages.kl_weight:
+            with rollout.stopwatch("reference"):
+                temperature = self.sampling.temperature
+                reference = per_token(lambda batch: self.reference(batch, temperature)[0], batcher)
+        if self.critic:
+            with rollout.stopwatch("values"):
+                values = per_token(self.critic, batcher)
+        return Estimates(sampled, reference, values)
 
     def actor_terms(self, batch: Batch, targets: Targets) -> Terms:
-        log_probs, entropy = self.actor(batch, self.sampling.temperature)
+        bonus = self.ppo.entropy_weight
+        ids = torch.cat([batch.generated_ids[:, None], targets.alternatives], dim=1)
+        scored, entropy = self.actor(batch, self.sampling.temperature, bonus > 0, ids)
+        log_probs, lookahead = scored[:, 0], -(targets.preferences * scored[:, 1:]).sum(1)
+        if not bonus:  # it is then only logged, and the sampled tokens give an estimate for free
+            entropy = -targets.log_probs
         loss, clipped = policy_loss(log_probs, targets, self.ppo.clip)
         return {
-            "objective": loss - self.ppo.entropy_weight * entropy,
+            "objective": loss + lookahead - bonus * entropy,
             "loss/policy": loss,
+            **({"loss/lookahead": lookahead} if self.advantages.lookahead else {}),
             "policy/entropy": entropy,
             "policy/clip_fraction": clipped,
             "policy/log_prob_shift": (log_probs - targets.log_probs).abs(),
         }
 
     def critic_terms(self, batch: Batch, targets: Targets) -> Terms:
+        assert self.critic
         loss = value_loss(self.critic(batch), targets, self.ppo.value_clip)
         return {"objective": loss, "loss/value": loss}
 
@@ -272,6 +319,16 @@ class Agent(LightningModule):
     @torch.no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
         own = self.state_dict()
+        if not self.critic:
+            state_dict = {k: v for k, v in state_dict.items() if not k.startswith("critic.")}
+        elif "critic.head.weight" not in state_dict:  # a new one starts from the stored actor
+            state_dict = {
+                name: state_dict.get(
+                    name.replace("critic.", "actor.", 1), torch.zeros(weight.shape)
+                )
+                for name, weight in own.items()
+                if name.startswith("critic.")
+            } | dict(state_dict)
         shapes, stored = ({k: v.shape for k, v in state.items()} for state in (own, state_dict))
         if different := {name for name, _ in shapes.items() ^ stored.items()}:
             raise UserError(f"the checkpoint does not fit this model at {min(different)}")
@@ -280,11 +337,14 @@ class Agent(LightningModule):
         self.team.release_sampler()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(iteration=self.iteration, senses=self.senses, skips=self._skips)
+        checkpoint.update(iteration=self.iteration, skips=self._skips)
+        checkpoint["belief_values"] = self._belief_values.state()
+        checkpoint["conventions"] = self.conventions.plain()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.iteration, self._skips = checkpoint["iteration"], checkpoint["skips"]
-        states = zip(self._learners.values(), checkpoint["optimizer_states"], strict=True)
+        self._belief_values = BeliefValues(checkpoint.get("belief_values", ()))
+        states = zip(self._learners.values(), checkpoint["optimizer_states"], strict=False)
         for learner, state in states:
             learner.restore(state)
 

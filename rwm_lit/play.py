@@ -17,13 +17,13 @@ def play(arguments: Sequence[str] | None = None) -> None:
     from rwm_lit.seeding import Stream, generator
     from rwm_lit.settings import Settings
     from rwm_lit.terminal_game import play_in_terminal
-    from rwm_lit.trace.prompts import Prompts
 
     settings = Settings(options)
     agent, mix, judge = settings.model, settings.datamodule.mix, settings.config_init.judge
     judge.connect(mix)
     task = mix.tasks[mix.name_for(agent.seed)]
-    prompts = Prompts(task, agent.form, agent.repeat_format, agent.window)
+    settings.adopt(None)
+    prompts = agent.prompts_for(task, settings.config.warm_start.steps > 0)
     game = TextGame(prompts, agent.rewards, generator(agent.seed, Stream.TRAINING, 0), "train")
     with tempfile.TemporaryDirectory() as folder:
         play_in_terminal(game, Path(folder, "frame.png"), lambda turn: judge.reward([turn], task))

@@ -41,7 +41,9 @@ class LocalPolicy:
     def open(cls, name: str, arguments: Sequence[str] = ()) -> "LocalPolicy":
         """Reads no weights."""
         if not (checkpoint := find_checkpoint(name)):
-            return cls(Settings([*arguments, f"--model.backbone.name={name}"]), None)
+            settings = Settings([*arguments, f"--model.backbone.name={name}"])
+            settings.adopt(None)
+            return cls(settings, None)
         stored = checkpoint.settings
         # A checkpoint never decides what is imported: someone else may have made it.
         imports = any(stored.get(f"data.env.{key}") for key in ("task", "arguments"))
@@ -60,6 +62,7 @@ class LocalPolicy:
                 raise UserError(
                     f"{key} is {settings.flat[key]!r}, but {checkpoint.path} has {stored[key]!r}"
                 )
+        settings.adopt(checkpoint.conventions)
         return cls(settings, checkpoint)
 
     def load(self) -> Actor:
@@ -67,8 +70,7 @@ class LocalPolicy:
         agent, checkpoint = self.settings.model, self.checkpoint
         on_gpu = self.settings.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
         machine = Machine(torch.device("cuda" if on_gpu else "cpu"))
-        senses = checkpoint.senses if checkpoint else None
-        agent.prepare(self.settings.datamodule.mix, machine, senses, training=False)
+        agent.prepare(self.settings.datamodule.mix, machine, training=False)
         stored = read_checkpoint(checkpoint.path)["state_dict"] if checkpoint else {}
         weights = {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
         banned = agent.chat.banned_ids

@@ -36,6 +36,11 @@ def is_run(folder: Path) -> bool:
     return path.is_file() and path.read_bytes().startswith(VERSIONS_TITLE.encode())
 
 
+def is_own_config(path: Path) -> bool:
+    """Whether a run recorded this config file, which then stands for the folder that it is in."""
+    return (path.name == CONFIG or path.match("config-until-*.yaml")) and is_run(path.parent)
+
+
 def check_room(folder: Path, checkpoint_bytes: float) -> str:
     """Refuse a run whose checkpoints could not all be written. Says what it found."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     MINI_BATCHES = 3
     ATTRIBUTION = 4
     EVALUATION = 5
+    GROUPS = 6
 
 
 def generator(seed: int, stream: Stream, iteration: int, episode: int = 0) -> np.random.Generator:

@@ -9,6 +9,7 @@ from rwm_lit.arguments import Parser
 from rwm_lit.callbacks.judge import Judge
 from rwm_lit.callbacks.scr import SelfConsistency
 from rwm_lit.config import WarmStartConfig
+from rwm_lit.conventions import Conventions
 from rwm_lit.datamodule import Rollouts
 from rwm_lit.limits import Count, Natural
 from rwm_lit.module import Agent
@@ -55,6 +56,11 @@ class Settings(LightningCLI):
             if (isinstance(value, str | int | float | None) or name.startswith("data.env."))
             and name not in ("run_dir", "ckpt_path", "config")
         }
+
+    def adopt(self, stored: Conventions | None) -> None:
+        """Those of stored weights, or else the model's own. Call it before any level is drawn."""
+        self.model.conventions = stored or Conventions.of_model(self.model.backbone.name)
+        self.datamodule.mix.split_by(self.model.conventions.split_by)
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
         parser.inherit(self._inherited)

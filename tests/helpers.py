@@ -13,7 +13,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.testing import assert_close
 
 from rwm_lit.cli import FitCLI
-from rwm_lit.config import BackboneConfig, EngineConfig, EnvConfig, SamplingConfig, SimulatorConfig
+from rwm_lit.config import (
+    BackboneConfig,
+    EngineConfig,
+    EnvConfig,
+    SamplingConfig,
+    SimulatorConfig,
+    WarmStartConfig,
+)
 from rwm_lit.envs.mix import Mix
 from rwm_lit.episode import Reply, Rollout
 from rwm_lit.experience import targets_of
@@ -78,7 +85,7 @@ def assert_same_run(a, b):
     assert_close(first["state_dict"], second["state_dict"], atol=0, rtol=0)
     for one, other in zip(first["optimizer_states"], second["optimizer_states"], strict=True):
         assert_close(one["state"], other["state"], atol=0, rtol=0)
-    for tag in "loss/policy", "loss/value", "reward/total":
+    for tag in {"loss/policy", "loss/value", "reward/total"} & {*events(a).Tags()["scalars"]}:
         assert curve(a, tag) == curve(b, tag)
 
 
@@ -111,6 +118,7 @@ def make_agent(
     engine=None,
     max_reply_tokens=12,
     simulators=SimulatorConfig(),
+    warm_start=False,
     **options,
 ):
     """An agent with its networks, outside any trainer."""
@@ -124,6 +132,7 @@ def make_agent(
     agent.prepare(
         Mix(EnvConfig(env) if isinstance(env, str) else env, simulators),
         Machine(torch.device("cpu")),
+        WarmStartConfig(steps=int(warm_start)),
     )
     agent.load_networks()
     agent.configure_model()

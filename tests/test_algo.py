@@ -19,6 +19,11 @@ KL = [[-0.01, 0.02], [-0.03, 0.0, -0.02], [0.01, -0.04]]
 MASK = table(VALUES, math.nan).isfinite()
 
 
+def targets_of(log_probs, values, advantages, returns):
+    nothing = torch.zeros(len(returns), 0)
+    return Targets(log_probs, values, advantages, returns, nothing, nothing)
+
+
 def close(actual, expected):
     assert_close(actual, torch.tensor(expected), atol=2e-6, rtol=1e-6)
 
@@ -83,7 +88,7 @@ def test_saturation_begins_at_the_top_twentieth_of_each_range():
 
 def test_policy_loss_clips_only_where_that_is_the_pessimistic_choice():
     zeros = torch.zeros(4)
-    targets = Targets(zeros, zeros, torch.tensor([1.0, 1, -1, -1]), zeros)
+    targets = targets_of(zeros, zeros, torch.tensor([1.0, 1, -1, -1]), zeros)
     loss, clipped = policy_loss(torch.tensor([1.5, 0.5, 1.5, 0.5]).log(), targets, clip=0.2)
     close(loss, [-1.2, -0.5, 1.5, 0.8])
     assert clipped.tolist() == [True, False, False, True]
@@ -91,12 +96,12 @@ def test_policy_loss_clips_only_where_that_is_the_pessimistic_choice():
 
 def test_value_loss_takes_the_worse_of_plain_and_clipped():
     zeros = torch.zeros(3)
-    targets = Targets(zeros, zeros, zeros, returns=torch.tensor([2.0, 2, 2]))
+    targets = targets_of(zeros, zeros, zeros, returns=torch.tensor([2.0, 2, 2]))
     close(value_loss(torch.tensor([0.25, 2, -1]), targets, clip=0.5), [1.53125, 1.125, 4.5])
 
 
 def test_explained_variance():
     returns = torch.tensor([0.0, 2, 4])
-    assert explained_variance(Targets(returns, returns / 2, returns, returns)) == pytest.approx(
+    assert explained_variance(targets_of(returns, returns / 2, returns, returns)) == pytest.approx(
         0.75
     )

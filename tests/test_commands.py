@@ -35,7 +35,7 @@ def test_playing_shows_the_prompt_the_action_and_the_rewards(tmp_path, monkeypat
     play(["--config", "conf/env/frozenlake.yaml", *own])
     shown, prompts = capsys.readouterr().out, rules_of(make_agent(repeat_format=True)).prompts
     assert prompts.opening in shown
-    assert prompts.turn(2) in shown
+    assert any(prompts.turn(2, level=level) in shown for level in "abcdefgh")  # any example
     assert re.findall(r"action: (\w+)", shown) == ["none", "Right", "Right"]
     assert "rewards: success 10, format 0.5, step -0.1, judge 1\n" in shown
     assert shown.endswith("success, with a return of 11.2\n")
@@ -56,7 +56,7 @@ def test_the_doctor_passes_the_quickstart_and_writes_no_run(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     assert doctor([])
     shown = capsys.readouterr().out
-    assert "300 iterations of 128 episodes, each updating on 4 mini-batches of up to 32" in shown
+    assert "iterations of 96 episodes, each updating on 12 mini-batches of up to 16" in shown
     assert Image.open(re.search(r"is at (.*\.png)", shown)[1]).size == (128, 128)
     assert not list(tmp_path.iterdir())
 

@@ -1,6 +1,7 @@
 """What makes a run faster or smaller changes no result, and every combination resumes."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import recorded_graph
@@ -23,6 +24,7 @@ from torch.testing import assert_close
 
 from rwm_lit import optimizers
 from rwm_lit.experience import sampled_log_probs
+from rwm_lit.models import attention
 from rwm_lit.offload import Offloaded
 from rwm_lit.rollout import context, play
 
@@ -192,3 +194,15 @@ def test_offloaded_tensors_are_on_the_device_only_while_they_are_used(monkeypatc
         assert moves == ["cuda"]
         group.append(torch.zeros(3))
     assert moves == ["cuda", "cpu", "cpu"]
+
+
+def test_unfused_attention_equals_the_fused_kernel(monkeypatch):
+    torch.manual_seed(0)
+    inputs = [torch.randn(30, heads, 8).bfloat16().requires_grad_() for heads in (4, 2, 2)]
+    layout, found = attention.SharedOpening(7, [5, 11, 7], torch.device("cpu")), []
+    for keys in attention.UNFUSED_KEYS, 0:
+        monkeypatch.setattr(attention, "UNFUSED_KEYS", keys)
+        output = layout.attend(SimpleNamespace(scaling=0.3), *inputs)
+        found.append([output, *torch.autograd.grad(output.square().sum(), inputs)])
+    assert_close(*found, atol=0.06, rtol=0.03)
+    assert not torch.equal(found[0][0], found[1][0])

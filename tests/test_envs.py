@@ -150,6 +150,24 @@ def test_validation_levels_are_distinct(name):
     assert len(set(levels)) == 256
 
 
+@pytest.mark.parametrize("name", ["frozenlake", "sokoban"])
+def test_no_held_out_start_is_seen_inside_a_training_episode(name):
+    task, rng = make_task(EnvConfig(name, tile_pixels=4)), np.random.default_rng(0)
+    env, seen = task.make_env("train"), set()
+
+    def state():  # without the mark that a lake leaves on its start
+        return env.board.text.replace("S", "F"), env.board.player
+
+    for seed in range(1500):
+        env.reset(seed=seed)
+        for action in rng.integers(4, size=4):
+            if not env.step(action)[2]:
+                seen.add(state())
+    for level in task.distinct_levels("val", 200) + task.distinct_levels("test", 200):
+        env.reset(options={"level": level})
+        assert state() not in seen
+
+
 def test_asking_for_more_levels_than_exist_is_an_error():
     with pytest.raises(UserError, match="distinct val levels"):
         make_task(EnvConfig("frozenlake", size=2, tile_pixels=4)).distinct_levels("val", 128)

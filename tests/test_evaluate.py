@@ -45,7 +45,7 @@ def test_the_default_is_the_papers_protocol_on_test_levels(run):
     result, episodes = run("random", LAKE)
     repeats = Counter(episode["level"] for episode in episodes)
     assert (result["episodes"], len(repeats), set(repeats.values())) == (384, 128, {3})
-    assert set(map(split_of, repeats)) == {"test"}
+    assert {split_of(level.replace("S", "F")) for level in repeats} == {"test"}
     assert (result["protocol"]["temperature"], result["protocol"]["max_reply_tokens"]) == (1, 1024)
     assert result["success"] == pytest.approx(np.mean([e["success"] for e in episodes]))
     low, high = result["success_interval"]
@@ -122,6 +122,30 @@ def test_a_model_behind_an_endpoint_sees_the_conversation_and_its_images(run):
     assert Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size == (256, 256)
 
 
+def body(content, finish_reason="stop"):
+    choice = {"message": {"content": content}, "finish_reason": finish_reason}
+    return json.dumps({"choices": [choice]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [(body(None), "no content"), (body("<think>", "error"), "finish_reason error")],
+)
+def test_a_turn_that_the_service_lost_is_no_failure_of_the_model(run, answer, cause):
+    with chat_server(lambda _: answer) as server, pytest.raises(UserError, match=cause):
+        run("endpoint:x", LAKE, f"--base_url={server.url}", "--episodes=2")
+
+
+@pytest.mark.parametrize(
+    ("answer", "valid", "truncated"),
+    [(body([{"type": "text", "text": reply()}]), 1, 0), (body(None, "length"), 0, 1)],
+)
+def test_a_reply_in_parts_or_spent_on_hidden_thoughts_counts(run, answer, valid, truncated):
+    with chat_server(lambda _: answer) as server:
+        metrics = run("endpoint:x", LAKE, f"--base_url={server.url}", "--episodes=2")[0]["metrics"]
+    assert (metrics["valid_actions"], metrics["truncation_rate"]) == (valid, truncated)
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
@@ -163,16 +187,17 @@ def test_the_interval_covers_the_truth_however_alike_the_repeats_are(spread):
 
 def text_scores(scorer, actor, transitions, plan):
     """Sure of the executed action exactly as far as the belief, a number, says."""
-    return torch.tensor([[10 * float(t.before) - 5, -5] for t in transitions])
+    margins = torch.tensor([float(t.before) for t in transitions], dtype=torch.float64)
+    return torch.stack([1 + margins, 1 - margins], dim=1).log()
 
 
 def worth(written):
     return sum(written.ids) % 10 / 10
 
 
-@pytest.mark.parametrize("threshold", [-1, 0.5, 1])
+@pytest.mark.parametrize("threshold", [-1, 0.45, 1])
 def test_the_filter_keeps_the_first_reply_that_passes_or_else_the_best(threshold, monkeypatch):
-    monkeypatch.setattr("rwm_lit.rewards.scorer.Scorer.scores", text_scores)
+    monkeypatch.setattr("rwm_lit.rewards.scorer.Scorer.log_probs", text_scores)
     agent = make_agent(max_reply_tokens=5)
     agent.actor.ban[agent.chat.end_id] = 5.0
     games, drawn = make_games(agent, range(6)), {}

@@ -20,12 +20,15 @@ from rwm_lit.callbacks import saturation
 from rwm_lit.cli import FitCLI
 from rwm_lit.episode import Reply, Rollout
 from rwm_lit.errors import UserError
+from rwm_lit.evaluation.names import method_name
 from rwm_lit.rollout import play
+from rwm_lit.settings import Settings
 
 TAGS = """
     train/success val/success val/belief_accuracy val/random_floor val/solver_ceiling
     reward/success reward/format reward/step reward/judge reward/scr reward/total
     scr/mean scr/saturation scr/accuracy scr/identical_beliefs judge/parse_rate
+    scr/candidate_probability
     action/valid action/effective action/progress loss/policy loss/value lr/actor
     policy/entropy policy/kl policy/clip_fraction policy/sampler_gap critic/explained_variance
     grad_norm/actor grad_norm/critic train/format_rate train/truncation_rate
@@ -80,7 +83,21 @@ def test_the_folder_records_a_config_that_resumes_it(smoke_run):
     again.fit()
     assert again.start.iteration == 2
     assert snapshot(folder) == before
-    assert load(folder / "last.ckpt")["format_version"] == 1
+    assert load(folder / "last.ckpt")["format_version"] == 2
+
+
+@pytest.mark.parametrize("recorded", ["null", "the original, as format 1 had it"])
+def test_a_copy_of_a_run_resumes_from_its_own_config_and_leaves_the_original(tmp_path, recorded):
+    fit(original := tmp_path / "run", *BRIEF, "--trainer.max_epochs=1")
+    config, before = (
+        shutil.copytree(original, tmp_path / "copy") / "config.yaml",
+        snapshot(original),
+    )
+    if recorded != "null":
+        config.write_text(config.read_text().replace("run_dir: null", f"run_dir: {original}"))
+    FitCLI([f"--config={config}", "--ckpt_path=last", "--trainer.max_epochs=2"]).fit()
+    assert snapshot(original) == before
+    assert load(tmp_path / "copy/last.ckpt")["iteration"] == 2
 
 
 def test_four_iterations_equal_two_and_a_resume_of_two(smoke_run, tmp_path):
@@ -274,12 +291,9 @@ def test_a_branch_has_its_own_first_validation_and_best_checkpoint(smoke_run, tm
     assert load(tmp_path / "best.ckpt")["iteration"] >= 2
 
 
-def test_the_quickstart_is_the_full_method_with_the_tiny_overlay(tmp_path):
-    quickstart = FitCLI(["--config=conf/quickstart.yaml", f"--run_dir={tmp_path}"]).config
-    limits = (f"--model.sampling.{split}max_reply_tokens=48" for split in ("", "val_"))
-    overlaid = cli(tmp_path, "--config=conf/model/tiny.yaml", *limits).config
-    for section in "model", "warm_start", "scr", "judge":
-        assert quickstart[section] == overlaid[section]
+@pytest.mark.parametrize("preset", ["plus", "quickstart", "pretrained"])
+def test_the_quickstarts_are_plus(preset):
+    assert method_name(Settings([f"--config=conf/{preset}.yaml"]).flat) == "RWM-Plus"
 
 
 def test_the_command_reports_progress_and_on_sigterm_saves_and_does_not_claim_success(tmp_path):
@@ -295,7 +309,7 @@ def test_the_command_reports_progress_and_on_sigterm_saves_and_does_not_claim_su
     assert "val/success" in line
     assert "left" in line
     folder = tmp_path / "checkpoints/full-smoke-seed0"
-    assert yaml.safe_load((folder / "config.yaml").read_text())["run_dir"] == str(folder)
+    assert yaml.safe_load((folder / "config.yaml").read_text())["run_dir"] is None
     assert load(folder / "last.ckpt")["iteration"] == max(curve(folder, "train/success"))
 
 

@@ -92,7 +92,10 @@ def test_the_papers_model_has_the_size_on_record():
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("lora_rank", [None, 2])
-def test_the_sum_for_activations_is_near_what_autograd_keeps(folders, precision, lora_rank):
+def test_the_sum_for_activations_is_near_what_autograd_keeps(
+    folders, monkeypatch, precision, lora_rank
+):
+    monkeypatch.setattr("rwm_lit.models.attention.UNFUSED_KEYS", 0)  # as on a GPU
     backbone = {"precision": precision, "lora_rank": lora_rank, "train_vision": False}
     agent, kept = make_agent(folders["qwen"], backbone=backbone), {}
     (batch,) = Batcher.of(agent.actor, 4096, ragged_rollout(agent, [3, 7, 11])).batches()

@@ -41,8 +41,8 @@ NEAR = "SGFF\nHFFF\nFFFF\nFFFF"
 def scr_of(monkeypatch, env, level, executed, chances, **options):
     agent = make_agent(env=env)
     names = rules_of(agent).prompts.task.actions.names
-    scores = torch.tensor([[10 * chances.get(name, 0.0) - 5 for name in names]])
-    monkeypatch.setattr(Scorer, "scores", lambda *_: scores)
+    log_probs = torch.tensor([[chances.get(name, 0.0) for name in names]]).log()
+    monkeypatch.setattr(Scorer, "log_probs", lambda *_: log_probs)
     rollout = scripted_rollout(agent, (level, [reply(executed), reply("Jump")]))
     SelfConsistency(alpha=1, **options).reward(agent, rollout)
     return rollout.episodes[0].turns[0]
@@ -88,10 +88,8 @@ def test_on_ice_only_the_opposite_of_the_slide_is_a_rival(monkeypatch):
 
 def test_written_scores_of_equals_are_not_added_up(monkeypatch):
     options = {"set_based": True, "scorer": ScorerConfig("generated")}
-    chances = {"Up": 0.6, "Left": 0.7, "Right": 0.5}  # the first two walk into the corner
     agent = make_agent()
-    scores = torch.tensor([[10 * chances.get(n, 0) - 5 for n in ("Up", "Down", "Left", "Right")]])
-    monkeypatch.setattr(Scorer, "scores", lambda *_: scores)
+    monkeypatch.setattr(Scorer, "write", lambda *_: ["1, -5, 2, 0"])  # Up and Left stay put
     rollout = scripted_rollout(agent, (NEAR, [reply("Up"), reply("Up")]))
     SelfConsistency(alpha=1, **options).reward(agent, rollout)
     assert rollout.episodes[0].turns[0].rewards["scr"] == pytest.approx(0.2)
@@ -99,8 +97,8 @@ def test_written_scores_of_equals_are_not_added_up(monkeypatch):
 
 def returns(monkeypatch, unfarmable, gamma, *scripts, variant="margin"):
     """With flawless beliefs and a scorer that is sure of Up: the most that dawdling can earn."""
-    sure = torch.tensor([5.0, -5, -5, -5])
-    monkeypatch.setattr(Scorer, "scores", lambda _, __, asked, ___: sure.repeat(len(asked), 1))
+    sure = torch.tensor([1.0, 0, 0, 0]).log()
+    monkeypatch.setattr(Scorer, "log_probs", lambda _, __, asked, ___: sure.repeat(len(asked), 1))
     agent, true = make_agent(), "goal same right, hole below same"
     after = {
         "Up": true,
@@ -145,7 +143,7 @@ def taught(agent, rows):
 
 
 def test_descriptions_teach_the_truth_in_a_true_context_and_never_an_action(folders):
-    agent = make_agent(folders["qwen"])
+    agent = make_agent(folders["qwen"], warm_start=True)
     first, second = "goal below right", "goal below same"
     wrong = [reply("Right", "lies", first), "no action", reply("Right", first, second)]
     right = [reply("Right", first, first)]
@@ -154,6 +152,7 @@ def test_descriptions_teach_the_truth_in_a_true_context_and_never_an_action(fold
     lesson, context = taught(agent, [row]), agent.chat.decode(row.ids)
     assert (lesson.count(first), lesson.count(second)) == (3, 1)
     assert not any(word in lesson for word in ("Right", "why not", "no action"))
+    assert "<retrospection>none</retrospection>" in lesson
     assert "lies" not in context
     assert context.count("<answer>Right</answer>") == 2
     assert taught(agent, description_rows(good, rules_of(agent))) == ""
@@ -242,10 +241,10 @@ def test_the_audit_catches_a_planted_leak_that_the_judge_does_not(honest, leak, 
 def test_a_scorer_that_reads_a_leak_does_better_on_the_agents_words(honest, monkeypatch):
     def reading(scorer, actor, asked, plan):
         return torch.tensor(
-            [[10.0 * t.after.endswith(f"#{a}") - 5 for a in range(4)] for t in asked]
+            [[100.0 * t.after.endswith(f"#{a}") - 100 for a in range(4)] for t in asked]
         )
 
-    monkeypatch.setattr(Scorer, "scores", reading)
+    monkeypatch.setattr(Scorer, "log_probs", reading)
     agent, episodes = honest
     leaking = planted(episodes, lambda belief, action: f"{belief} #{action}")
     assert audit_scr(leaking, rules_of(agent), None, None) == {"scr_own": 1, "scr_true": 0}
@@ -274,6 +273,7 @@ class Keep(Callback):
 
 def test_retries_replay_failed_levels_stay_out_of_the_metrics_and_resume(smoke_run, tmp_path):
     args = "--config=conf/plus.yaml", "--config=conf/smoke.yaml", "--data.episodes=16"
+    args += ("--data.retry_share=0.5",)
     start = f"--ckpt_path={smoke_run.folder / 'last.ckpt'}", "--model.ppo.epochs=1"
     fit(tmp_path / "whole", *args, *start, "--trainer.max_epochs=4", callbacks=[keep := Keep()])
     first, second = keep.rollouts

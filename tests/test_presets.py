@@ -12,12 +12,18 @@ from rwm_lit.settings import Settings
 
 PLAIN = {"model.advantages.estimator": "token_level", "scr.enabled": False, "judge.enabled": False}
 DROPOUT = {"scr.scorer.history": "dropout"}
+GROUPS = {"data.group_size": 8}
 CHANGES = {
     "base": ("RWM-Base", PLAIN),
     "method/vanilla_ppo": ("Vanilla-PPO", PLAIN | {"model.trace": "answer"}),
     "method/react": ("ReAct-RL", PLAIN | {"model.trace": "react"}),
     "method/vagen_base": ("VAGEN-Base", PLAIN | {"model.trace": "vagen"}),
     "method/vagen_full": ("VAGEN-Full", {"model.trace": "vagen", "scr.enabled": False}),
+    "method/grpo": ("GRPO", GROUPS | {"model.advantages.estimator": "grpo"}),
+    "method/gigpo": (
+        "GiGPO",
+        GROUPS | {"model.advantages.estimator": "gigpo", "model.advantages.turn_gamma": 0.95},
+    ),
     "ablation/no_scr": ("RWM-Full, no SCR", {"scr.enabled": False}),
     "ablation/no_judge": ("RWM-Full, no judge", {"judge.enabled": False}),
     "ablation/base_with_scr": ("RWM-Base, with SCR", PLAIN | {"scr.enabled": True}),
@@ -82,14 +88,14 @@ def test_a_preset_changes_the_rewards_and_the_update_as_it_says(train, preset):
     tags = events(run.folder).Tags()["scalars"]
     for reward in "scr", "judge":
         assert (f"reward/{reward}" in tags) == changes.get(f"{reward}.enabled", True)
-    if "model.trace" not in changes:  # then the first episodes are the same
+    if not changes.keys() & {"model.trace", *GROUPS}:  # then the first episodes are the same
         assert [turn.reply.ids for turn in turns] == [turn.reply.ids for turn in full_turns]
         ours, theirs = paid(turns, "scr"), paid(full_turns, "scr")
         if alpha := changes.get("scr.alpha"):
             assert ours == pytest.approx([x * alpha / 0.05 for x in theirs])
         elif any(name.startswith(("scr.variant", "scr.scorer")) for name in changes):
             assert ours != pytest.approx(theirs, abs=1e-4)
-    same_update = curve(run.folder, "loss/value") == curve(full.folder, "loss/value")
+    same_update = curve(run.folder, "grad_norm/actor") == curve(full.folder, "grad_norm/actor")
     assert same_update == (preset == "ablation/alpha_0.05")  # the task's own
 
 

@@ -8,7 +8,9 @@ from helpers import (
     from_the_hub,
     load,
     make_agent,
+    make_games,
     ragged_rollout,
+    rules_of,
     stock_log_probs,
     stock_model,
 )
@@ -16,6 +18,9 @@ from torch.testing import assert_close
 from transformers import AutoProcessor
 
 from rwm_lit.export import export
+from rwm_lit.rewards.questions import Transition
+from rwm_lit.rewards.scorer import Scorer
+from rwm_lit.warm_start.lessons import random_play
 
 pytestmark = pytest.mark.download
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -57,3 +62,12 @@ def test_a_short_lora_run_learns_the_format_and_updates_its_adapters(tmp_path):
     assert not torch.equal(weights[name], weights[name.replace("actor", "reference")])
     export([str(tmp_path), f"--out={tmp_path / 'exported'}"])  # which checks its own logits
     assert AutoProcessor.from_pretrained(tmp_path / "exported").image_seq_len == 4
+
+
+def test_untrained_it_answers_the_scorers_question_with_an_action():
+    agent = make_agent(from_the_hub(SMOLVLM), backbone={"lora_rank": 2, "train_vision": False})
+    turns = [e.turns[0] for e in random_play(make_games(agent, range(16)), single_turn=True)]
+    asked = [Transition(turn.before.description, turn.after.description) for turn in turns]
+    together = Scorer(rules_of(agent)).log_probs(agent.actor, asked, agent.plan).exp().sum(1)
+    print(f"the candidates together get {together.mean():.2f}")
+    assert together.mean() > 0.3

@@ -61,9 +61,17 @@ def runs(tmp_path_factory, folders, smoke_run):
     fit(root / "method-one", *method)
     on_two += [[root / "method-two", *method]]
     plus = ["--config=conf/plus.yaml", *method, *UNEVEN, "--model.window=2"]
-    plus += ["--trainer.max_epochs=4", "--model.ppo.epochs=1"]
+    plus += ["--trainer.max_epochs=4", "--model.ppo.epochs=1", "--data.retry_share=0.5"]
     fit(root / "plus-one", *plus)
     on_two += [[root / "plus-two", *plus]]
+    groups = [
+        *method,
+        "--config=conf/method/gigpo.yaml",
+        "--data.episodes=6",
+        "--data.group_size=3",
+    ]
+    fit(root / "groups-one", *groups)
+    on_two += [[root / "groups-two", *groups]]
     narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
     narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
     on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
@@ -93,6 +101,11 @@ def test_the_whole_method_is_the_same_on_two_ranks(runs):
 def test_grounding_retries_and_windows_are_the_same_on_two_ranks(runs):
     assert curve(runs / "plus-two", "loss/descriptions")[4] > 0
     assert_same_within_rounding(runs / "plus-two", runs / "plus-one")
+
+
+def test_groups_that_span_two_ranks_give_the_same_without_a_critic(runs):
+    assert len(load(runs / "groups-two/last.ckpt")["optimizer_states"]) == 1
+    assert_same_within_rounding(runs / "groups-two", runs / "groups-one")
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):

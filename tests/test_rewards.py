@@ -79,10 +79,10 @@ def test_scr_lands_on_the_earlier_turn(monkeypatch, env, alpha, weight):
     chances = {("a", "b"): [0.1, 0.1, 0.1, 0.7], ("b", "c"): [0.9, 0.05, 0.03, 0.02]}
     monkeypatch.setattr(
         Scorer,
-        "scores",
+        "log_probs",
         lambda _, __, asked, ___: (
-            10 * torch.tensor([chances[t.before, t.after] for t in asked]) - 5
-        ),
+            torch.tensor([chances[t.before, t.after] for t in asked]) / 2
+        ).log(),
     )
     agent = make_agent(env=env)
     level = OPEN if env == "frozenlake" else "@    $."
@@ -91,6 +91,7 @@ def test_scr_lands_on_the_earlier_turn(monkeypatch, env, alpha, weight):
     )
     SelfConsistency(alpha=alpha).reward(agent, rollout)
     assert rewards(rollout, "scr") == pytest.approx([0.6 * weight, -0.85 * weight, 0])
+    assert rollout.episodes[0].turns[0].attribution.candidate_probability == pytest.approx(0.5)
 
 
 def test_unscored_turns_are_counted_apart_from_zeros():
@@ -111,7 +112,7 @@ def test_unscored_turns_are_counted_apart_from_zeros():
     [("margin", [1, -1]), ("token_match", [1, 0]), ("log_likelihood", [1.386, -8.614])],
 )
 def test_each_variant_with_a_certain_scorer(monkeypatch, variant, values):
-    monkeypatch.setattr(Scorer, "scores", lambda *_: torch.tensor([[5.0, -5, -5, -5]] * 2))
+    monkeypatch.setattr(Scorer, "log_probs", lambda *_: torch.tensor([[1.0, 0, 0, 0]] * 2).log())
     agent = make_agent()
     rollout = scripted_rollout(agent, (OPEN, [reply("Up"), reply("Left"), reply()]))
     SelfConsistency(alpha=1, variant=variant).reward(agent, rollout)
@@ -135,8 +136,8 @@ def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, mo
             logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
             logits[:, agent.chat.banned_ids] = -torch.inf
             expected[i, j] = logits.log_softmax(-1)[range(len(name)), name].sum()
-    scores = scorer.scores(agent.actor, [Transition(*pair) for pair in pairs], agent.plan)
-    assert_close(scores, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
+    found = scorer.log_probs(agent.actor, [Transition(*pair) for pair in pairs], agent.plan)
+    assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 def test_identical_belief_pairs_are_scored_once():
@@ -145,7 +146,7 @@ def test_identical_belief_pairs_are_scored_once():
     embedding.register_forward_hook(lambda _, inputs, __: computed[-1].append(len(inputs[0])))
     for copies in 1, 50:
         computed.append([])
-        Scorer(rules_of(agent)).scores(agent.actor, [Transition("a", "b")] * copies, agent.plan)
+        Scorer(rules_of(agent)).log_probs(agent.actor, [Transition("a", "b")] * copies, agent.plan)
     assert computed[0] == computed[1]
 
 

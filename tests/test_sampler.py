@@ -114,7 +114,7 @@ def test_the_head_gives_the_same_in_chunks(monkeypatch):
     )
 
     def results():
-        log_probs, entropy = actor.score(hidden, ids, 0.7)
+        log_probs, entropy = actor.score(hidden, ids, 0.7, entropy=True)
         return log_probs, entropy, torch.autograd.grad((log_probs + entropy).sum(), hidden)
 
     whole = results()

@@ -39,7 +39,7 @@ def test_reading_a_written_vector(text, scores):
 
 def test_generated_scores_are_paid_and_a_bad_vector_is_counted_apart(monkeypatch):
     written = [Reply([], [], text) for text in ("[-1, 0, 0, 5]", "5, 5")]
-    monkeypatch.setattr(scoring, "sample", lambda *_: written)
+    monkeypatch.setattr(scoring, "sample_greedily", lambda *_: written)
     agent = make_agent()
     rollout = scripted_rollout(agent, (OPEN, [reply("Right", b) for b in "abc"]))
     SelfConsistency(alpha=0.1, scorer=ScorerConfig("generated")).reward(agent, rollout)
@@ -85,8 +85,8 @@ def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(f
     asked = [
         scorer.questions.with_history(Transition("x", "y"), episode.turns[:n], rng) for n in (1, 2)
     ]
-    found = scorer.scores(agent.actor, asked, agent.plan)
-    assert_close(found, 10 * expected.softmax(-1) - 5, atol=1e-3, rtol=0)
+    found = scorer.log_probs(agent.actor, asked, agent.plan)
+    assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("chance", [0, 0.2, 1])

@@ -18,19 +18,26 @@ from rwm_lit.evaluate import evaluate
 from rwm_lit.warm_start.training import Course
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_warm_start_that_is_stopped_goes_on_exactly(tmp_path, monkeypatch, shared):
+@pytest.mark.parametrize("kind", ["plain", "shared", "perception"])
+def test_a_warm_start_that_is_stopped_goes_on_exactly(folders, tmp_path, monkeypatch, kind):
     def args(name):
-        sharing = [f"--warm_start.shared={tmp_path / name}.warm"] * shared
+        sharing = [f"--warm_start.shared={tmp_path / name}.warm"] * (kind == "shared")
         settings = "--warm_start.steps=5", "--warm_start.probe_weight=1", "--ckpt_path=last"
+        if kind == "perception":
+            stages = "steps=2", "perception_steps=3", "perception_blocks=1", "distinct_episodes=8"
+            settings += tuple(f"--warm_start.{setting}" for setting in stages)
+            settings += (
+                f"--model.backbone.name={folders['smolvlm']}",
+                "--model.backbone.train_vision=false",
+            )
         return tmp_path / name, *BRIEF, *settings, *sharing
 
     fit(*args("whole"))
     update, steps = Course._update, []
 
-    def update_and_signal(course):
+    def update_and_signal(course, *stage):
         steps.append(course.step)
-        update(course)
+        update(course, *stage)
         if steps == [0, 1]:
             signal.raise_signal(signal.SIGTERM)
 

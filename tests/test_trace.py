@@ -1,15 +1,19 @@
+from collections import Counter
+
 import pytest
 from helpers import reply
 from hypothesis import given
 from hypothesis import strategies as st
+from jinja2.exceptions import SecurityError
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Trace
+from rwm_lit.rewards.claims import read_claims
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.parser import parse
-from rwm_lit.trace.prompts import Prompts
+from rwm_lit.trace.prompts import Prompts, read_templates
 
 ACTIONS = ("Up", "Down", "Left", "Right")
 RETROSPECTION = "<retrospection>none</retrospection>"
@@ -84,8 +88,35 @@ def test_any_text_parses_and_fields_come_from_it(text):
 @pytest.mark.parametrize("repeat", [True, False])
 def test_prompts_favour_no_action_and_repeat_the_format_on_request(name, repeat):
     prompts = Prompts(make_task(EnvConfig(name)), FORMATS["rwm"], repeat)
-    assert [(prompts.opening + prompts.turn(1)).count(action) for action in ACTIONS] == [1] * 4
+    assert [prompts.opening.count(action) for action in ACTIONS] == [1] * 4
+    shown = Counter(read(prompts.turn(0, level=str(level))).action for level in range(1000))
+    assert [shown[action] for action in range(4)] == pytest.approx([250] * 4, abs=40)
     assert ("<retrospection>" in prompts.turn(1)) == repeat
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("name", ["frozenlake", "sokoban_hard", "rooms", "maniskill_stack"])
+def test_every_worked_example_is_a_well_formed_reply_that_the_judge_can_read(name, form):
+    task, shown = make_task(EnvConfig(name)), set()
+    for turn in range(len(task.actions.moves)):
+        text = Prompts(task, FORMATS[form], True).turn(turn)
+        example = text.partition("another picture:\n")[2].partition("\n")[0]
+        trace = parse(example, FORMATS[form], task.actions, first_turn=not turn)
+        assert trace.well_formed, example
+        if trace.belief and task.kinds[0].measure == "places":
+            assert all(read_claims(text, task.kinds) for text in (trace.belief, trace.prediction))
+        shown.add(trace.action)
+    assert len(shown) == len(task.actions.moves)
+
+
+def test_a_users_text_is_no_template_and_a_stored_template_reaches_no_code():
+    own = {"actions": ["a", "b"], "max_turns": 2, "success": "reward"}
+    task = make_task(EnvConfig("CliffWalking-v1", instruction="{{ 1 + 1 }} {%", **own))
+    assert Prompts(task, FORMATS["rwm"], False).opening.startswith("{{ 1 + 1 }} {%")
+    templates = read_templates()
+    templates["common"]["opening"] = "{{ env.__class__.__mro__ }}"
+    with pytest.raises(SecurityError):
+        _ = Prompts(task, FORMATS["rwm"], False, templates=templates).opening
 
 
 FIELD = st.text(max_size=20).filter(lambda text: text.strip() and "<" not in text)

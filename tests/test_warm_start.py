@@ -1,15 +1,19 @@
+import copy
 from collections import Counter
 from itertools import islice
 
 import pytest
+import torch
 from helpers import make_agent, make_games, rules_of
+from torch.nn.utils import parameters_to_vector
 
-from rwm_lit.config import ScorerConfig, WarmStartConfig
+from rwm_lit.config import EnvConfig, ScorerConfig, WarmStartConfig
 from rwm_lit.envs.task import split_of
 from rwm_lit.rewards.judge import judge_turn
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Game
 from rwm_lit.warm_start.lessons import pictured, random_play
+from rwm_lit.warm_start.muon import BatchedMuon
 from rwm_lit.warm_start.syllabus import Syllabus
 from rwm_lit.warm_start.training import Course
 
@@ -21,7 +25,7 @@ def test_lessons_are_true_and_their_actions_know_nothing_of_the_level(env):
         random_play(make_games(agent, range(400)), False), Gallery(agent.actor, 4096)
     )
     for episode in rollout.episodes:
-        assert split_of(episode.turns[0].before.state.text) == "train"
+        assert split_of(episode.turns[0].before.state.map) == "train"
         for earlier, turn in zip([None, *episode.turns], episode.turns, strict=False):
             assert turn.trace.well_formed
             assert all(v.exact for v in judge_turn(turn, rules_of(agent).prompts.task.kinds))
@@ -36,7 +40,7 @@ def test_lessons_are_true_and_their_actions_know_nothing_of_the_level(env):
 
 
 def test_prompts_are_the_same_on_every_level():
-    agent = make_agent()
+    agent = make_agent(warm_start=True)
     rollout = agent.play(make_games(agent, range(8)))
     assert len({e.turns[0].before.description for e in rollout.episodes}) > 1
     for turns in zip(*(episode.turns for episode in rollout.episodes), strict=False):
@@ -69,3 +73,49 @@ def test_reused_episodes_are_played_once_and_a_resume_meets_the_same_ones(monkey
     losses = list(islice(first, 4))
     second.load_state_dict(first.state_dict())
     assert losses + list(second) == whole
+
+
+def test_batched_muon_steps_as_torchs_own_does():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(s)) for s in [(8, 32), (32, 8), (8, 32), (16, 16)]]
+    theirs, first = copy.deepcopy(ours), copy.deepcopy(ours)
+    stock = torch.optim.Muon(theirs, lr=0.1, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    optimizers = BatchedMuon(ours, lr=0.1), stock
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = b.grad = torch.randn_like(a)
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b, start in zip(ours, theirs, first, strict=True):
+        assert (a - b).norm() < 0.03 * (b - start).norm()  # both round to bf16
+
+
+def test_each_stage_trains_its_own_blocks_and_encodes_each_picture_once(folders):
+    agent = make_agent(folders["smolvlm"], backbone={"lora_rank": 4, "train_vision": False})
+    config = WarmStartConfig(
+        2, 2, 1e-2, perception_steps=6, perception_blocks=1, distinct_episodes=2
+    )
+    course = Course(agent.actor, Syllabus.of_run(agent.rulebook, ScorerConfig()), config, 0, 4096)
+    encoded, blocks = [], agent.family.text_blocks(agent.actor.model)
+    agent.actor.model.model.connector.register_forward_hook(lambda *_: encoded.append(1))
+    before, changed = [parameters_to_vector(block.parameters()) for block in blocks], []
+    for _ in course:
+        after = [parameters_to_vector(block.parameters()) for block in blocks]
+        moved = (not torch.equal(a, b) for a, b in zip(before, after, strict=True))
+        before, changed = after, [*changed, tuple(moved)]
+    assert changed == [(True, False)] * 6 + [(False, True)] * 2
+    assert len(encoded) == 1  # the same two episodes throughout
+    assert len(agent.family.text_blocks(agent.actor.model)) == 2
+
+
+@pytest.mark.parametrize("env", ["frozenlake", EnvConfig("sokoban", actions_per_turn=2)])
+def test_in_tiny_an_actions_name_is_one_token_wherever_it_stands(env):
+    chat = make_agent(env=env).chat
+    for name in "Up", "Down", "Left", "Right":
+        token, _ = chat.reply(name)
+        places = (
+            f"goal above left, try {name}",
+            f"<answer>{name}</answer>",
+            f"Actions: {name}, {name}.",
+        )
+        assert [chat.reply(text).count(token) for text in places] == [1, 1, 2]

@@ -1,6 +1,3 @@
 data:
   env:
     name: thor
-model:
-  sampling:
-    max_reply_tokens: 256 # VAGEN's for Navigation

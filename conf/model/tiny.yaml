@@ -1,4 +1,4 @@
-# The tiny model, from random weights, with the rates and warm start of conf/quickstart.yaml.
+# The tiny model, from random weights, with a warm start and rates that suit the paper's methods.
 model:
   actor_lr: 4.0e-4
   critic_lr: 1.0e-3

@@ -10,12 +10,14 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Targets:
-    """What an update aims at. Every tensor is [generated tokens]."""
+    """What an update aims at. Every tensor is [generated tokens], or has a row for each."""
 
     log_probs: Tensor  # the sampler's
     values: Tensor  # the critic's, before the update
     advantages: Tensor  # whitened
     returns: Tensor
+    alternatives: Tensor  # [generated tokens, actions]: with lookahead, the tokens that name them
+    preferences: Tensor  # the same shape: each one's weight, which is zero away from the choice
 
     def __getitem__(self, tokens: Tensor) -> Targets:
         return Targets(**{name: tensor[tokens] for name, tensor in vars(self).items()})

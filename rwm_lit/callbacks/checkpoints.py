@@ -7,6 +7,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rwm_lit import ranks
+from rwm_lit.allocator import release_freed_memory
 from rwm_lit.callbacks.base import agent_of, is_due, tensorboard_of
 from rwm_lit.callbacks.stopping import Stopped, Stopping
 from rwm_lit.callbacks.validation import Validation
@@ -59,3 +60,4 @@ class Checkpoints(Checkpoint):
         trainer.save_checkpoint(folder / (BEST if best else LAST), weights_only=False)
         if best and trainer.is_global_zero:
             duplicate(folder / BEST, folder / LAST)
+        release_freed_memory()

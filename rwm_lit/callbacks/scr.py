@@ -111,6 +111,8 @@ class SelfConsistency(RolloutCallback):
             metrics["saturation"] = fmean(a.scr >= threshold for a in scored)
             metrics["accuracy"] = fmean(a.correct for a in scored)
             metrics["identical_beliefs"] = fmean(a.same_beliefs for a in scored)
+        if totals := [p for a in scored if (p := a.candidate_probability) is not None]:
+            metrics["candidate_probability"] = fmean(totals)
         return metrics
 
     def _retrospection(self, rules: Rules) -> Retrospection:

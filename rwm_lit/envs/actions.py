@@ -52,11 +52,6 @@ class Moves:
         self.sequences = [s for n in lengths for s in product(range(len(moves)), repeat=n)]
         self.names = [", ".join(moves[move] for move in sequence) for sequence in self.sequences]
         self.indices = {sequence: i for i, sequence in enumerate(self.sequences)}
-        self.menu = f"Actions: {', '.join(moves)}."
-        self.answer_hint = "one action"
-        if per_turn > 1:
-            self.answer_hint = f"one to {per_turn} actions in order, with commas between them"
-            self.menu += f" A turn takes {self.answer_hint}."
 
     def parse(self, answer: str) -> int | None:
         """Whatever its case, its spacing and the punctuation around it."""
@@ -85,15 +80,7 @@ class Skills:
     high: Point
 
     POINTS = {"pick": 1, "place": 1, "push": 2}  # noqa: RUF012
-    per_turn, answer_hint = 1, "one action"
-
-    @property
-    def menu(self) -> str:
-        ranges = (f"{k} {a} to {b}" for k, a, b in zip("xyz", self.low, self.high, strict=True))
-        return (
-            "Actions: pick(x, y, z), place(x, y, z), push(x1, y1, z1, x2, y2, z2). "
-            f"Coordinates are millimetres: {', '.join(ranges)}."
-        )
+    moves, per_turn = tuple(POINTS), 1
 
     @property
     def diagonal(self) -> float:

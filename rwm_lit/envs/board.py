@@ -27,6 +27,10 @@ class Board(Hashable, Protocol):
         """The level in its usual notation."""
 
     @property
+    def map(self) -> str:
+        """The level without the player or anything that it can move."""
+
+    @property
     def solved(self) -> bool: ...
 
     @property

@@ -49,6 +49,10 @@ class Lake(NamedTuple):
         return "\n".join(self.rows)
 
     @property
+    def map(self) -> str:
+        return self.text.replace("S", "F")
+
+    @property
     def solved(self) -> bool:
         return self.rows[self.player[0]][self.player[1]] == "G"
 

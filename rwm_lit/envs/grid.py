@@ -1,4 +1,4 @@
-"""A Gymnasium environment over boards, whose levels are split by their content."""
+"""A Gymnasium environment over boards, whose levels are split by their maps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from rwm_lit.envs.board import ACTION_NAMES, Board
-from rwm_lit.envs.task import Split, checked_split, frame_space, split_of
+from rwm_lit.envs.task import Split, SplitBy, checked_split, frame_space, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 from rwm_lit.limits import MAX_BOARD_SIZE
@@ -41,6 +41,7 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
     action_names = ACTION_NAMES
+    split_by: SplitBy = "map"
     board: BoardT
 
     def __init__(
@@ -89,7 +90,10 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
             return self._own_levels[int(self.np_random.integers(len(self._own_levels)))]
         for _ in range(MAX_DRAWS):
             board = self._generate()
-            if board is not None and split_of(board.text) == self.split:
+            if (
+                board
+                and split_of(board.map if self.split_by == "map" else board.text) == self.split
+            ):
                 return board
         raise UserError(
             f"found no {self.split} level of size {self.size} that takes {self.moves[0]} to "

@@ -54,13 +54,6 @@ class GridTask(Task):
             ),
         }
 
-    @property
-    def belief_hint(self) -> str:  # type: ignore[override]
-        return (
-            f"Place each {' and '.join(kind.name for kind in self.kinds)} relative to you, "
-            "by row (above, below, same) and column (left, right, same)."
-        )
-
     def rules(self, split: Split) -> dict[str, Any]:
         own = (
             {"name": f"{self.config.name}:{self._files[split].stem}"} if split in self._own else {}
@@ -69,6 +62,7 @@ class GridTask(Task):
 
     def make_env(self, split: Split) -> GridEnv[Any]:
         env = self._make_env(split)
+        env.split_by = self.split_by
         if self._own:
             env.use_levels(self._own.get(split, ()), self.cells)
         if self.config.levels and split not in self._own:

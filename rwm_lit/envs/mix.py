@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rwm_lit.config import EnvConfig, SimulatorConfig
-from rwm_lit.envs.task import Split, Task
+from rwm_lit.envs.task import Split, SplitBy, Task
 from rwm_lit.envs.tasks import make_task
 from rwm_lit.envs.workers import Workers
 
@@ -24,6 +24,11 @@ class Mix:
         self.first = next(iter(self.tasks.values()))
         self.actions = {name: task.actions for name, task in self.tasks.items()}
         self.cells = max(task.cells for task in self.tasks.values())
+
+    def split_by(self, rule: SplitBy) -> None:
+        """Before any level is drawn."""
+        for task in self.tasks.values():
+            task.split_by = rule
 
     def name_for(self, episode: int) -> str:
         return list(self.tasks)[episode % len(self.tasks)]

@@ -11,6 +11,7 @@ from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
+WITHOUT_MOVERS = str.maketrans("@$+*", "  ..")
 TURN_CHANCE = 0.35
 BRUSHES = (((0, 0),), ((0, 0), (0, 1)), ((0, 0), (1, 0)), ((0, 0), (0, 1), (1, 0), (1, 1)))
 
@@ -43,6 +44,10 @@ class Room(NamedTuple):
     def text(self) -> str:
         height, width = self.shape
         return "\n".join("".join(self._symbol((y, x)) for x in range(width)) for y in range(height))
+
+    @property
+    def map(self) -> str:
+        return self.text.translate(WITHOUT_MOVERS)
 
     @property
     def solved(self) -> bool:

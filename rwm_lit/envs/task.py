@@ -16,6 +16,9 @@ from rwm_lit.episode import Action, Truth
 from rwm_lit.errors import UserError
 
 Split = Literal["train", "val", "test"]
+# What decides a board's split: its map, which no episode can change, or all of it at the start.
+# Only runs of format 1 have the latter, where held-out starts occur inside training episodes.
+SplitBy = Literal["map", "start"]
 
 
 def split_of(level: str) -> Split:
@@ -62,8 +65,10 @@ class Task(ABC):
     """Its environments observe frames, report `info["success"]`, and name their `level` as text."""
 
     actions: Actions
-    instruction: str
-    belief_hint: str
+    family = ""  # its section in the prompt templates
+    instruction = belief_hint = ""  # for a task that has no section there
+    split_by: SplitBy = "map"
+    reply_tokens = 200  # the default limit in training
     kinds: tuple[Kind, ...]  # empty if there are no true descriptions to judge by
     alpha, turn_gamma = 0.05, 0.95
     sample_turns = 1024  # of random play, from which `tiny` takes its phrases and colours
@@ -98,9 +103,9 @@ class Task(ABC):
         assert isinstance(self.actions, Moves)
         return int(rng.integers(len(self.actions.names)))
 
-    def reasoning(self, action: Action, truth: Truth) -> str:
-        """For the warm start. A small model finds a fact that is restated next to the choice."""
-        return f"{truth.facts[0]}, try {self.actions.text(action)}"
+    def intent(self, action: Action, truth: Truth) -> str:
+        """How the warm start's reasoning names an action."""
+        return self.actions.text(action)
 
     def causes(self, before: Truth, after: Truth) -> Collection[int]:
         """All actions that can lead from one state to the other, if the task can tell."""

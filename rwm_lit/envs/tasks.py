@@ -25,7 +25,7 @@ SIMULATED: dict[str, Callable[[EnvConfig, Workers], Task]] = {
 
 
 class FrozenLake(GridTask):
-    alpha, turn_gamma = 0.05, 1.0
+    family, alpha, turn_gamma = "frozenlake", 0.05, 1.0
     kinds = (
         Kind("goal", ("goals", "flag", "target", "g"), weight=0.7, count=1),
         Kind("hole", ("holes", "blue square", "blue squares"), weight=0.3, count=None),
@@ -38,10 +38,6 @@ class FrozenLake(GridTask):
         )
         if config.slippery:  # where a shortest solution is not the best that can be done
             del self.yardsticks["solver_ceiling"]
-        self.instruction = (
-            "You are the grey figure on a frozen lake. Reach the goal, a red flag marked G. "
-            "Dark blue squares are holes, which end the game. S marks your start."
-        ) + (" The ice is slippery: a move may go sideways." if config.slippery else "")
 
     def _make_env(self, split: Split) -> FrozenLakeEnv:
         config = self.config
@@ -66,11 +62,7 @@ class FrozenLake(GridTask):
 
 
 class Sokoban(GridTask):
-    alpha, turn_gamma = 0.1, 0.95
-    instruction = (
-        "You are the green figure in a room. Push each yellow box onto a target, a red square "
-        "with a dot. Walking into a box pushes it. Grey walls stop you and the boxes."
-    )
+    family, alpha, turn_gamma = "sokoban", 0.1, 0.95
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config, size=8 if config.name == "sokoban_hard" else 6)

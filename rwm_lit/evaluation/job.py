@@ -190,6 +190,8 @@ class Evaluation:
         settings["warm_start.shared"] = bool(settings["warm_start.shared"])  # a file for each seed
         if self._request.filter_threshold is not None:
             settings |= {k: asdict(self._request)[k] for k in ("filter_threshold", "max_resamples")}
+        if self._policy:
+            settings["prompts"] = _digest(repr(self._agent.conventions.prompts))
         return settings
 
 

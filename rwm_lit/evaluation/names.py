@@ -14,14 +14,20 @@ METHODS = {
     ("rwm", "bi_level", True, True): "RWM-Full",
     ("rwm", "bi_level", True, False): "RWM-Full, no SCR",
     ("rwm", "bi_level", False, True): "RWM-Full, no judge",
+    ("rwm", "belief", True, True): "RWM-Plus",
+    ("rwm", "grpo", True, True): "GRPO",
+    ("rwm", "gigpo", True, True): "GiGPO",
 }
-PLUS = {
+ADDITIONS = {
+    "model.advantages.by_field": "credit by field",
+    "model.advantages.lookahead": "lookahead",
     "model.grounding.descriptions": "descriptions",
     "model.grounding.attribution": "attribution",
     "model.rewards.unfarmable": "offset",
     "scr.set_based": "sets",
     "data.retry_share": "retries",
 }
+PLUS = {"credit by field", "lookahead", "descriptions", "sets", "retries"}
 SWITCHES = "model.trace", "model.advantages.estimator", "judge.enabled", "scr.enabled"
 
 
@@ -38,10 +44,8 @@ def method_name(settings: Mapping[str, Any]) -> str:
         "LLM judge": judge and settings["judge.reader"] == "llm",
     }
     name = METHODS.get((trace, estimator, judge, scr), unnamed)
-    added = {part: bool(settings.get(setting)) for setting, part in PLUS.items()}
-    if name == "RWM-Full" and sum(added.values()) > len(added) / 2:
-        name = "RWM-Plus"
-        variations |= {f"no {part}": not on for part, on in added.items()}
-    else:
-        variations |= {f"with {part}": on for part, on in added.items()}
+    added = [part for setting, part in ADDITIONS.items() if settings.get(setting)]
+    usual = PLUS if name == "RWM-Plus" else set()
+    variations |= {f"no {part}": part not in added for part in sorted(usual)}
+    variations |= {f"with {part}": part not in usual for part in added}
     return ", ".join([name, *(text for text, holds in variations.items() if holds)])

@@ -5,7 +5,7 @@ Every forward pass here is one long row with no padding. transformers hands each
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import torch
@@ -16,6 +16,7 @@ from transformers import AttentionInterface
 
 PACKED = "rwm_lit_packed"
 CPU_BLOCK = 512  # keys
+UNFUSED_KEYS = 1024  # beyond this, the attention weights would take too much memory
 
 
 class Layout(Protocol):
@@ -68,7 +69,9 @@ class SharedOpening:
         q, k, v = map(self._rows.pad, rows)
         k, v = _behind(k0, k), _behind(v0, v)
         attend = partial(sdpa, scale=layer.scaling, enable_gqa=True)
-        if self._repeat_opening:
+        if query.is_cpu and query.dtype == torch.bfloat16 and k.shape[2] <= UNFUSED_KEYS:
+            opening, rest = _unfused(q0, k0, v0, layer.scaling), _unfused(q, k, v, layer.scaling)
+        elif self._repeat_opening:
             opening, rest = attend(_behind(q0, q), k, v, is_causal=True).split(
                 [self._opening, self._rows.longest], dim=2
             )
@@ -79,6 +82,25 @@ class SharedOpening:
 
 def _behind(opening: Tensor, rows: Tensor) -> Tensor:
     return torch.cat([opening.expand(len(rows), -1, -1, -1), rows], dim=2)
+
+
+def _unfused(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Causal, with the last query at the last key.
+
+    The CPU's fused kernel works at fp32's speed, and plain bf16 products are several times as fast.
+    """
+    rows, _, queries, width = query.shape
+    key, value = key.flatten(0, 1), value.flatten(0, 1)
+    grouped = query.reshape(len(key), -1, width)  # heads that share keys become further queries
+    mask = _causal_mask(queries, key.shape[1], grouped.shape[1] // queries)
+    weights = torch.baddbmm(mask, grouped, key.mT, alpha=scale).softmax(-1)
+    return (weights @ value).view(rows, -1, queries, width)
+
+
+@lru_cache(maxsize=2)  # a pass has two, and every layer asks for both
+def _causal_mask(queries: int, keys: int, group: int) -> Tensor:
+    future = torch.full((queries, keys), -torch.inf, dtype=torch.bfloat16)
+    return future.triu(keys - queries + 1).repeat(group, 1)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

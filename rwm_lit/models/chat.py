@@ -65,7 +65,7 @@ class Chat:
 
     def reply(self, text: str) -> list[int]:
         """The ids with which the model would say this."""
-        return [*self._encode(self._reply_lead + text), self.end_id]
+        return [*self.encode(self._reply_lead + text), self.end_id]
 
     def decode(self, ids: list[int]) -> str:
         return str(self._text.decode(ids, skip_special_tokens=True)).strip()
@@ -124,8 +124,8 @@ class Chat:
     def _fill(self, parts: list[str], stand_in: str, text: str) -> list[int]:
         ids = []
         for part in parts:
-            ids += self._controls.get(part) or self._encode(part.replace(stand_in, text))
+            ids += self._controls.get(part) or self.encode(part.replace(stand_in, text))
         return ids
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
         return list(self._text.encode(text, add_special_tokens=False).ids)

@@ -1,11 +1,11 @@
 """From a model's name to its family, and then to its weights."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import peft
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import Linear as LoraLinear
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -19,11 +19,13 @@ from rwm_lit.models.tiny import TINY, Senses, tiny_config, tiny_processor
 FAMILIES: dict[str, type[Family]] = {"qwen2_5_vl": Qwen, "idefics3": SmolVLM, "smolvlm": SmolVLM}
 
 
-def open_family(backbone: BackboneConfig, cells: int, senses: Senses | None) -> Family:
-    """Read a model's config and processor, but not its weights. Only `tiny` has `senses`."""
-    if senses:
-        processor = tiny_processor(senses)
-        return Qwen(tiny_config(processor.tokenizer), processor, backbone.image_size, cells)
+def open_tiny(backbone: BackboneConfig, cells: int, senses: Senses, patterns: list[str]) -> Family:
+    processor = tiny_processor(senses, patterns)
+    return Qwen(tiny_config(processor.tokenizer), processor, backbone.image_size, cells)
+
+
+def open_family(backbone: BackboneConfig, cells: int) -> Family:
+    """Read a model's config and processor, but not its weights."""
     name = _source(backbone)
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -57,10 +59,20 @@ def _choose_trainable(model: Any, backbone: BackboneConfig, family: Family) -> N
         )
         peft.inject_adapter_in_model(adapters, model)
         for layer in model.modules():
-            if isinstance(layer, LoraLayer):  # autocast would only narrow the input again
-                layer.cast_input_dtype_enabled = False
+            if isinstance(layer, LoraLinear):
+                layer.__class__ = _FusedLora
     for parameter in family.vision_parameters(model):
         parameter.requires_grad_(backbone.train_vision)
+
+
+class _FusedLora(LoraLinear):
+    """peft's own scales and adds the adapter's output in two further passes over it."""
+
+    def forward(self, x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        flat, up = x.flatten(0, -2), cast(torch.Tensor, self.lora_B["default"].weight)
+        low_rank = self.lora_A["default"](flat)
+        output = torch.addmm(self.base_layer(flat), low_rank, up.T, alpha=self.scaling["default"])
+        return output.view(*x.shape[:-1], -1)
 
 
 def _read_model(backbone: BackboneConfig, family: Family) -> Any:

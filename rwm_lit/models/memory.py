@@ -24,11 +24,12 @@ class Workload:
     image: int
     warm_start: bool = False
     training: bool = True  # or else the actor only samples
+    critic: bool = True
 
     @classmethod
-    def least(cls, training: bool = True) -> "Workload":
+    def least(cls, training: bool = True, critic: bool = True) -> "Workload":
         """For a refusal that need not wait for the model's tokenizer."""
-        return cls(training_row=1, sampled_row=1, turn_prompt=1, image=0, training=training)
+        return cls(1, 1, turn_prompt=1, image=0, training=training, critic=critic)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Footprint:
 
     def sampling(self, savings: Savings) -> float:
         """Without the cache, which gets what is left."""
-        idle = 0 if savings.offload else self._reference + 2 * self._moments(savings)
+        idle = 0 if savings.offload else self._state(savings)
         copy = self._trained * self.narrow if self.narrow < 4 or self.ranks > 1 else 0
         text, vision, tokens = self.size.text, self.size.vision, self._pass_tokens
         patches = self.token_budget * PATCHES_A_BUDGETED_TOKEN
@@ -67,7 +68,7 @@ class Footprint:
 
     def update(self, savings: Savings) -> float:
         """One network at a time has gradients."""
-        idle = 0 if savings.offload else self._reference + self._moments(savings)
+        idle = 0 if savings.offload else self._state(savings) - self._moments(savings)
         gradients = 4 * self._trained / self.ranks
         working: float
         if self.ranks == 1:
@@ -89,13 +90,13 @@ class Footprint:
         return kept
 
     def checkpoint(self, savings: Savings) -> float:
-        return (self._reference + 2 * self._moments(savings)) * self.ranks + 8 * self._trained
+        return self._state(savings) * self.ranks + 4 * self._learners * self._trained
 
     def host(self, savings: Savings) -> float:
         """What a GPU run keeps in host memory: a gathered checkpoint, or offloaded state."""
         if self.ranks > 1:
             return self.checkpoint(savings)
-        return PINNED_EXCESS * (self._reference + 2 * self._moments(savings)) * savings.offload
+        return PINNED_EXCESS * self._state(savings) * savings.offload
 
     @property
     def cache_a_token(self) -> int:
@@ -121,7 +122,8 @@ class Footprint:
     def _weights(self) -> float:
         """Actor's and critic's own, and the frozen ones that all networks share."""
         saved = self.size.projections * (self.narrow - NF4_BYTES) * self.backbone.nf4
-        return 2 * 4 * self._trained / self.ranks + self._frozen * self.narrow - saved
+        own = self._learners * 4 * self._trained / self.ranks
+        return own + self._frozen * self.narrow - saved
 
     @property
     def _reference(self) -> float:
@@ -134,6 +136,14 @@ class Footprint:
     @property
     def _logits(self) -> int:
         return min(LOGITS_A_CHUNK, self._pass_tokens * self.size.vocabulary) * LOGIT_BYTES
+
+    @property
+    def _learners(self) -> int:
+        return 2 if self.workload.critic else 1
+
+    def _state(self, savings: Savings) -> float:
+        """What may wait on the host: the reference, and each trained network's moments."""
+        return self._reference + self._learners * self._moments(savings)
 
     def _moments(self, savings: Savings) -> float:
         return MOMENT_BYTES[savings.optimizer_bits] * self._trained / self.ranks

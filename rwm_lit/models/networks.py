@@ -115,16 +115,21 @@ class Actor(Backbone):
 
     def distribution(self, hidden: Tensor, temperature: float) -> Tensor:
         """Log-probabilities of the next token: the one definition for sampler, scorer and loss."""
-        logits: Tensor = self.model.lm_head(hidden).float()
-        return (logits / temperature + self.ban).log_softmax(-1)
+        logits = torch.add(self.ban, self.model.lm_head(hidden), alpha=1 / temperature)  # in fp32
+        return logits.log_softmax(-1)
 
-    def score(self, hidden: Tensor, ids: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of `ids`, and entropies. Only one chunk of logits exists at a time."""
+    def score(
+        self, hidden: Tensor, ids: Tensor, temperature: float, entropy: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Log-probabilities of `ids`, and entropies if asked for, which take passes of their own.
+
+        `ids` holds one id for each state, or a row. Only one chunk of logits exists at a time.
+        """
 
         def chunk(hidden: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
             log_probs = self.distribution(hidden, temperature)
-            chosen = -nn.functional.nll_loss(log_probs, ids, reduction="none")
-            return chosen, -(log_probs.exp() * log_probs).sum(1)
+            chosen = log_probs.gather(1, ids if ids.ndim == 2 else ids[:, None]).view_as(ids)
+            return chosen, -(log_probs.exp() * log_probs).sum(1) if entropy else hidden.new_empty(0)
 
         size = LOGITS_A_CHUNK // len(self.ban)
         if len(ids) <= size:
@@ -133,9 +138,13 @@ class Actor(Backbone):
         scored = [checkpoint(chunk, *part, use_reentrant=False) for part in parts]
         return torch.cat([part[0] for part in scored]), torch.cat([part[1] for part in scored])
 
-    def forward(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, batch: Batch, temperature: float, entropy: bool = False, ids: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Scores the generated tokens, or `ids` in their places."""
+        ids = batch.generated_ids if ids is None else ids
         with self.autocast():
-            return self.score(self.states(batch), batch.generated_ids, temperature)
+            return self.score(self.states(batch), ids, temperature, entropy)
 
 
 class Critic(Backbone):

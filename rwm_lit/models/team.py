@@ -33,13 +33,14 @@ class Team:
         family: Family,
         plan: Plan,
         banned: list[int],
-        value_scale: float,
+        value_scale: float | None,
     ) -> None:
+        """Without a `value_scale` there is no critic."""
         self._plan, self._nf4, self._device = plan, backbone.nf4, plan.machine.device
         self._frozen_dtype = _frozen_dtype(backbone, plan)
         model = load_model(backbone, family)
         self.actor = Actor(model, family, plan.dtype, banned)
-        self.critic = Critic(_twin(model), family, plan.dtype, value_scale)
+        self.critic = Critic(_twin(model), family, plan.dtype, value_scale) if value_scale else None
         self.reference = Actor(_twin(model).requires_grad_(False), family, plan.dtype, banned)
         self._sampler, self._sampler_is_fresh = self.actor, False
         if plan.machine.sharded or plan.dtype != torch.float32:
@@ -47,7 +48,7 @@ class Team:
         if plan.compile:
             for network in self._networks():
                 compile_blocks(network)
-        for network in self.actor, self.critic:
+        for network in filter(None, [self.actor, self.critic]):
             recompute_blocks(network, plan.savings.recompute)
 
     def place_actor(self) -> None:
@@ -67,7 +68,7 @@ class Team:
         self.release_sampler()
         self._sampler.to(self._device)
         sources, shared = dict(self.actor.named_parameters()), self.shared_weights()
-        for network in self.reference, self.critic, self.actor:
+        for network in filter(None, [self.reference, self.critic, self.actor]):
             for name, weight in network.named_parameters():
                 if weight not in shared:
                     dtype = torch.float32 if weight.requires_grad else self._frozen_dtype
@@ -99,7 +100,8 @@ class Team:
             yield from ((k, w) for k, w in self._sampler.named_parameters() if w.requires_grad)
 
     def _networks(self) -> list[Backbone]:
-        return list(dict.fromkeys([self.actor, self.critic, self.reference, self._sampler]))
+        networks = self.actor, self.critic, self.reference, self._sampler
+        return list(dict.fromkeys(filter(None, networks)))
 
 
 def load_alone(

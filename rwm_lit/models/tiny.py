@@ -43,8 +43,14 @@ class Senses(TypedDict):
     image_std: list[float]
 
 
-def senses_for(texts: Iterable[str], frames: Sequence[Frame]) -> Senses:
-    splitter, roles = _splitter(), ["system", "user", "assistant"]
+def token_patterns(actions: Iterable[str]) -> list[str]:
+    """Action names are cut out first, so that each is one and the same token wherever it stands."""
+    names = sorted(set(actions), key=lambda name: (-len(name), name))
+    return [rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)", PHRASE]
+
+
+def senses_for(texts: Iterable[str], frames: Sequence[Frame], patterns: Sequence[str]) -> Senses:
+    splitter, roles = _splitter(patterns), ["system", "user", "assistant"]
     phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
     # A coordinate is spelled, so that one that was never seen is no stranger than the others.
     phrases = {phrase for phrase in phrases if not COORDINATE.fullmatch(phrase)}
@@ -57,10 +63,10 @@ def senses_for(texts: Iterable[str], frames: Sequence[Frame]) -> Senses:
     )
 
 
-def tiny_processor(senses: Senses) -> StillImageProcessor:
+def tiny_processor(senses: Senses, patterns: Sequence[str]) -> StillImageProcessor:
     tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *senses["phrases"]])
     backend = Tokenizer(BPE({token: i for i, token in enumerate(tokens)}, [], ignore_merges=True))
-    backend.pre_tokenizer, backend.decoder = _splitter(), decoders.ByteLevel()
+    backend.pre_tokenizer, backend.decoder = _splitter(patterns), decoders.ByteLevel()
     backend.add_special_tokens(list(CONTROL_TOKENS))
     images = Qwen2VLImageProcessorPil(
         patch_size=PATCH,
@@ -114,10 +120,7 @@ def tiny_config(tokenizer: Any) -> Qwen2_5_VLConfig:
     )
 
 
-def _splitter() -> Any:
-    return pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(PHRASE), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
+def _splitter(patterns: Sequence[str]) -> Any:
+    cuts = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return pre_tokenizers.Sequence([*cuts, as_bytes])

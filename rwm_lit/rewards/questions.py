@@ -62,6 +62,6 @@ class Questions:
             row.ids += reply
             assert gallery
             row.pictures.append(gallery.add(turn.observation.image))
-        beliefs = self._prompts.scorer(transition.before, transition.after)
+        beliefs = self._prompts.scorer(transition.before, transition.after, self.config.source)
         row.ids += chat.question(f"{self._request}\n{beliefs}" if reply else beliefs, reply)
         return row

@@ -1,7 +1,7 @@
 """From the scorer's answers to each transition's SCR."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -70,14 +70,19 @@ class Retrospection:
         transitions, written = [c.transition for c in cases], [c.written or "" for c in cases]
         if not cases:
             return []
-        if isinstance(self._actions, Skills):
+        if self._generated or isinstance(self._actions, Skills):
             texts = (
                 written if self._reads_the_trace else self.scorer.write(actor, transitions, plan)
             )
-            return [_compare(self._actions, *pair) for pair in zip(cases, texts, strict=True)]
-        if self._reads_the_trace:
-            return self._rank(cases, torch.stack(list(map(self.scorer.written_scores, written))))
-        return self._rank(cases, self.scorer.scores(actor, transitions, plan))
+            if isinstance(self._actions, Skills):
+                return [_compare(self._actions, *pair) for pair in zip(cases, texts, strict=True)]
+            return self._rank(cases, torch.stack(list(map(self.scorer.written_scores, texts))))
+        log_probs = self.scorer.log_probs(actor, transitions, plan)
+        found = self._rank(cases, scr.scores_from_log_probs(log_probs))
+        return [
+            replace(a, candidate_probability=total) if isinstance(a, Attribution) else a
+            for a, total in zip(found, log_probs.exp().sum(1).tolist(), strict=True)
+        ]
 
     def _rank(self, cases: Sequence[Case], scores: Tensor) -> list[Attribution | Unscored]:
         executed, merged = torch.tensor([case.action for case in cases]), scores

@@ -7,7 +7,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from rwm_lit.algo import scr
 from rwm_lit.config import ScorerConfig
 from rwm_lit.envs.actions import Moves
 from rwm_lit.episode import Action
@@ -17,15 +16,14 @@ from rwm_lit.rewards.questions import Questions, Transition
 from rwm_lit.rollout.context import Context, waves
 from rwm_lit.rollout.gallery import Gallery
 from rwm_lit.rollout.game import Rules
-from rwm_lit.rollout.sampler import sample
+from rwm_lit.rollout.sampler import sample_greedily
 from rwm_lit.trace.parser import parse_scores
-from rwm_lit.trace.scripted import true_retrospection
+from rwm_lit.trace.prompts import true_retrospection
 
 T = TypeVar("T")
 
 PAIRS_A_PASS = 512  # an iteration of the paper's size has at most 384
 TOKENS_A_NUMBER = 8  # room for a name, a colon, a sign, a digit and a comma; or for a coordinate
-GREEDY = 1e-4  # a temperature
 
 
 class Scorer:
@@ -45,19 +43,17 @@ class Scorer:
         scores = parse_scores(text or "", self._names)
         return torch.tensor(scores or [math.nan] * len(self._names), dtype=torch.float32)
 
-    def scores(self, actor: Actor, transitions: Sequence[Transition], plan: Plan) -> Tensor:
-        """[transitions, actions], from -5 to 5."""
-        if self._generated:
-            return torch.stack(list(map(self.written_scores, self.write(actor, transitions, plan))))
+    def log_probs(self, actor: Actor, transitions: Sequence[Transition], plan: Plan) -> Tensor:
+        """[transitions, actions]: of answering with each action's whole name, and then stopping."""
 
         def from_logits(context: Context, hidden: Tensor) -> list[Tensor]:
-            totals = []  # the log-probability of each action's whole name and the end marker
+            totals = []
             for name in map(self.answer, range(len(self._names))):
                 states = torch.cat([hidden[:, None], context.peek(name[:-1])], dim=1).flatten(0, 1)
                 ids = torch.tensor(name, device=actor.device).repeat(len(hidden))
                 log_probs = actor.score(states, ids, temperature=1.0)[0]
                 totals.append(log_probs.view(-1, len(name)).sum(1))
-            return list(scr.scores_from_log_probs(torch.stack(totals, dim=1).cpu()))
+            return list(torch.stack(totals, dim=1).cpu())
 
         return torch.stack(self._ask(actor, transitions, plan, from_logits))
 
@@ -65,9 +61,8 @@ class Scorer:
         """The scorer's most likely answers."""
 
         def greedily(context: Context, hidden: Tensor) -> list[str]:
-            size = len(hidden), TOKENS_A_NUMBER * (len(self._names) or 6)
-            uniforms = torch.full(size, 0.5, dtype=torch.float64, device=actor.device)
-            return [r.text for r in sample(actor, self._chat, context, hidden, uniforms, GREEDY)]
+            limit = TOKENS_A_NUMBER * (len(self._names) or 6)
+            return [r.text for r in sample_greedily(actor, self._chat, context, hidden, limit)]
 
         return self._ask(actor, transitions, plan, greedily)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rwm_lit.config import RewardConfig
 from rwm_lit.envs.task import Split
-from rwm_lit.episode import Action, Episode, Observation, Reply, Trace, Turn
+from rwm_lit.episode import Action, Episode, Observation, Reply, Trace, Turn, digest_of
 from rwm_lit.errors import SimulatorCrash
 from rwm_lit.models.chat import Chat
 from rwm_lit.seeding import level_seed
@@ -32,9 +32,10 @@ class Rules:
     def opening_ids(self) -> list[int]:
         return self.chat.opening(self.prompts.opening)
 
-    @property
+    @cached_property
     def turn_prompt_length(self) -> int:
-        return len(self.chat.turn(self.prompts.turn(1, self.briefing), [self.chat.end_id]))
+        texts = (self.prompts.turn(index, self.briefing) for index in (0, 1))
+        return max(len(self.chat.turn(text, [self.chat.end_id])) for text in texts)
 
     def longest_row(self, max_reply_tokens: int) -> int:
         """A context's tokens if every reply is cut at this limit."""
@@ -61,10 +62,11 @@ class TextGame:
         rng: np.random.Generator,
         split: Split,
         level: str | None = None,
+        seed: int | None = None,
     ) -> None:
-        """It holds no environment until it starts."""
+        """It holds no environment until it starts. The games of a group share a `seed` for it."""
         self.prompts, self.task, self._rewards = prompts, prompts.task, rewards
-        self._first_rng, self._split, self._level = rng, split, level
+        self._first_rng, self._split, self._level, self._seed = rng, split, level, seed
         self.over, self.crashes, self._caused = False, 0, 0
         self.crash: SimulatorCrash | None = None  # what ended the latest try
         self._env: Any = None
@@ -75,7 +77,8 @@ class TextGame:
         if self._caused > 1:
             self.rng = self.rng.spawn(self._caused)[-1]
         self.over, self.crash, self._env = False, None, self.task.make_env(self._split)
-        self.frame = self._env.reset(seed=level_seed(self.rng), options={"level": self._level})[0]
+        seed = level_seed(self.rng) if self._seed is None or self._caused > 1 else self._seed
+        self.frame = self._env.reset(seed=seed, options={"level": self._level})[0]
         self.episode = Episode(self.task.name, level=self._env.level, crashes=self.crashes)
         self.truth = self.task.truth(self._env)
         self.history: list[Turn] = []  # the turns in the window
@@ -145,15 +148,20 @@ class TextGame:
         if self.opens_window:
             del self.history[:-1]
         briefing = self.task.briefing(self._env)
-        text = self.prompts.turn(len(self.episode.turns), briefing)
-        self.observation = Observation(self.frame, text, briefing)
+        text = self.prompts.turn(len(self.episode.turns), briefing, self.episode.level)
+        self.observation = Observation(self.frame, text, briefing, digest_of(self.frame))
 
 
 class Game(TextGame):
     def __init__(
-        self, rules: Rules, rng: np.random.Generator, split: Split, level: str | None = None
+        self,
+        rules: Rules,
+        rng: np.random.Generator,
+        split: Split,
+        level: str | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(rules.prompts, rules.rewards, rng, split, level)
+        super().__init__(rules.prompts, rules.rewards, rng, split, level, seed)
         self.rules = rules
 
     @property

@@ -70,7 +70,7 @@ def play(
             rows = [row for row in rows if not (games[row].over or games[row].opens_window)]
 
     def look(game: Game) -> list[int]:
-        picture = gallery.add(game.frame)
+        picture = gallery.add(game.frame, game.observation.digest)
         if game in shrinking or len(game.episode.turns) >= WHOLE_TURNS:
             image = min(game.frame, gallery.scaled(picture), key=lambda frame: frame.size)
             game.observation = replace(game.observation, image=image)

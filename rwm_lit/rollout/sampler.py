@@ -9,6 +9,7 @@ from rwm_lit.models.networks import Actor
 from rwm_lit.rollout.context import Context
 
 CAPTURED_STEPS_BETWEEN_SYNCS = 8  # looking for finished rows makes the host wait
+GREEDY = 1e-4  # a temperature
 
 
 def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
@@ -53,6 +54,13 @@ def sample(
 
     written = zip(ids[:, : step + 1].tolist(), log_probs[:, : step + 1].tolist(), strict=True)
     return [_reply(chat, *row) for row in written]
+
+
+def sample_greedily(
+    actor: Actor, chat: Chat, context: Context, hidden: Tensor, limit: int
+) -> list[Reply]:
+    uniforms = torch.full((len(hidden), limit), 0.5, dtype=torch.float64, device=actor.device)
+    return sample(actor, chat, context, hidden, uniforms, GREEDY)
 
 
 def _reply(chat: Chat, ids: list[int], log_probs: list[float]) -> Reply:

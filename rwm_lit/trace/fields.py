@@ -1,14 +1,19 @@
 """Which of a reply's tokens belong to which field."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 
+from rwm_lit.trace.parser import field_spans
 
-def tokens_in(fields: Sequence[str], pieces: Sequence[str]) -> list[bool]:
-    """For each token's text: whether it reaches into one of these fields, or its closing tag."""
+CHOICE_FIELDS = "think", "reasoning", "answer"
+BELIEF_FIELDS = "observation", "prediction"
+
+
+def tokens_in(fields: Collection[str], pieces: Sequence[str]) -> list[bool]:
+    """For each token's text: whether it reaches into one of these fields, or ends it."""
     text = "".join(pieces)
     inside = bytearray(len(text))
-    for found in re.finditer(rf"<({'|'.join(fields)})>([^<]*</\1>)", text):
-        inside[found.start(2) : found.end(2)] = b"\1" * len(found[2])
+    for name, start, end in field_spans(text):
+        if name in fields:
+            inside[start : end + 1] = b"\1" * (end + 1 - start)
     return [1 in inside[a:b] for a, b in pairwise(accumulate(map(len, pieces), initial=0))]

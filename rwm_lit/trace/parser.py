@@ -1,8 +1,9 @@
 """From any text to a `Trace`, in one pass."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 
 from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.envs.actions import Actions
@@ -36,6 +37,13 @@ def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
         action=action,
         well_formed=action is not None and _outline(pieces) in map(_outline_of, allowed),
     )
+
+
+def field_spans(text: str) -> Iterator[tuple[str, int, int]]:
+    """The name, start and end of each field's text, wherever `parse` would find one."""
+    for opening, closing in pairwise(TAG.finditer(text)):
+        if closing[0] == f"</{opening[0][1:]}":
+            yield opening[0][1:-1], opening.end(), closing.start()
 
 
 def parse_scores(text: str, action_names: Sequence[str]) -> list[int] | None:

@@ -6,24 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rwm_lit.algo.scr import HIGHEST, LOWEST
-from rwm_lit.envs.actions import Actions, Skills
 from rwm_lit.episode import Action, Frame, Truth
 from rwm_lit.trace.formats import Format
-from rwm_lit.trace.prompts import Prompts
-
-
-def true_retrospection(action: Action, actions: Actions) -> str:
-    if isinstance(actions, Skills):
-        return actions.text(action)
-    made = actions.steps(action)
-    return ", ".join(str(HIGHEST if i in made else LOWEST) for i in range(len(actions.moves)))
+from rwm_lit.trace.prompts import Prompts, true_retrospection
 
 
 def true_reply(
     prompts: Prompts, before: Truth, action: Action, after: Truth, last_action: Action | None
 ) -> str:
-    task, reasoning = prompts.task, prompts.task.reasoning(action, before)
+    task, reasoning = prompts.task, prompts.reasoning(action, before)
     looking_back = "none" if last_action is None else true_retrospection(last_action, task.actions)
     return prompts.form.render(
         {
@@ -50,7 +41,8 @@ def specimens(prompts: Prompts, forms: Iterable[Format], levels: int) -> Specime
     task, rng = prompts.task, np.random.default_rng(0)
     env = task.make_env("train")
     each = [replace(prompts, form=form) for form in forms]
-    texts = [prompts.scorer_opening(), prompts.scorer("", ""), *(p.opening for p in each)]
+    texts = [prompts.scorer_opening(), prompts.scorer("", ""), prompts.scorer("", "", "generated")]
+    texts += [p.opening for p in each]
     texts += [*task.phrases(), *(p.turn(index) for p in each for index in range(task.max_turns))]
     frames, briefings, replies = [], [], []
     for seed in range(levels):

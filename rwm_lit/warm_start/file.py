@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 from rwm_lit.checkpoint import read_file, write_file
+from rwm_lit.conventions import Conventions
 from rwm_lit.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The settings that a warm start's weights depend on.
 DEFINING_SETTINGS = (
     "seed_everything",
@@ -26,34 +27,52 @@ DEFINING_SETTINGS = (
 )
 METHOD_SETTINGS = "model.trace", "scr.scorer."  # and these, unless it covers every method
 
+Weights = Mapping[str, nn.Parameter]
+
 
 @dataclass(frozen=True)
 class WarmStartFile:
     path: Path
-    weights: Mapping[str, nn.Parameter]
     settings: Mapping[str, Any]
     advice: str  # for when the file was made with other settings
 
-    def write(self, progress: dict[str, Any] | None = None) -> None:
+    def write(
+        self, weights: Weights, conventions: Conventions, progress: dict[str, Any] | None = None
+    ) -> None:
         shared = self.settings["warm_start.shared"]
         names = DEFINING_SETTINGS if shared else DEFINING_SETTINGS + METHOD_SETTINGS
         defining = {k: v for k, v in self.settings.items() if k.startswith(names)}
         if progress is None:  # a finished one may be moved
             del defining["warm_start.shared"]
-        actor = {name: weight.detach() for name, weight in self.weights.items()}
-        contents = {"settings": defining, "actor": actor, "progress": progress}
-        write_file({"warm_start": FORMAT_VERSION} | contents, self.path)
+        contents = {
+            "warm_start": FORMAT_VERSION,
+            "settings": defining,
+            "conventions": conventions.plain(),
+            "actor": {name: weight.detach() for name, weight in weights.items()},
+            "progress": progress,
+        }
+        write_file(contents, self.path)
+
+    def conventions(self) -> Conventions:
+        stored = self._stored()
+        if stored["warm_start"] == 1:
+            return Conventions.of_format_1()
+        return Conventions(**stored["conventions"])
 
     @torch.no_grad()
-    def read(self) -> Any:
+    def read(self, weights: Weights) -> Any:
         """Load the weights, and give the progress that was written with them."""
+        stored = self._stored()
+        for name, weight in weights.items():
+            weight.copy_(stored["actor"][name])
+        return stored.get("progress")
+
+    def _stored(self) -> dict[str, Any]:
         stored = read_file(self.path, "warm_start", FORMAT_VERSION, "warm start")
-        for name, old in stored["settings"].items():
+        for name, old in ({"warm_start.perception_steps": 0} | stored["settings"]).items():
             if self.settings.get(name, old) != old:
                 raise UserError(
                     f"{name} is {self.settings[name]!r}, but the warm start in {self.path} was "
                     f"trained with {old!r}; {self.advice}"
                 )
-        for name, weight in self.weights.items():
-            weight.copy_(stored["actor"][name])
-        return stored.get("progress")
+        return stored

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rwm_lit.episode import Episode, Reply, Rollout
+from rwm_lit.episode import Episode, Reply, Rollout, Turn
 from rwm_lit.rewards.questions import Transition
 from rwm_lit.rewards.scorer import Scorer
 from rwm_lit.rollout.batching import Row
@@ -34,10 +34,10 @@ def random_play(games: Sequence[Game], single_turn: bool) -> list[Episode]:
 
 
 def pictured(episodes: Sequence[Episode], gallery: Gallery) -> Rollout:
-    shown = [
-        replace(e, turns=[replace(t, picture=gallery.add(t.observation.image)) for t in e.turns])
-        for e in episodes
-    ]
+    def with_picture(turn: Turn) -> Turn:
+        return replace(turn, picture=gallery.add(turn.observation.image, turn.observation.digest))
+
+    shown = [replace(e, turns=list(map(with_picture, e.turns))) for e in episodes]
     return Rollout(shown, gallery.pictures(), Stopwatch())
 
 

@@ -24,16 +24,17 @@ class Supply:
         self._rounds = math.ceil((config.distinct_episodes or 0) / config.episodes)
         self._kept: dict[tuple[int, int], Episode] = {}  # by step, and place in the batch
 
-    def __call__(self, step: int) -> tuple[list[list[Episode]], np.random.Generator]:
+    def __call__(
+        self, step: int, single_turn: bool
+    ) -> tuple[list[list[Episode]], np.random.Generator]:
         """The episodes by subject, and a stream for the step's other choices."""
-        episodes, rng = self._reused(step) if self._rounds else self._fresh(step)
+        episodes, rng = self._reused(step) if self._rounds else self._fresh(step, single_turn)
         count = len(self._subjects)
         return [episodes[i::count] for i in range(min(count, len(episodes)))], rng
 
-    def _fresh(self, step: int) -> tuple[list[Episode], np.random.Generator]:
-        config = self._config
-        games = [self._game(step, place) for place in range(config.episodes)]
-        return random_play(games, step < config.single_turn_share * config.steps), games[0].rng
+    def _fresh(self, step: int, single_turn: bool) -> tuple[list[Episode], np.random.Generator]:
+        games = [self._game(step, place) for place in range(self._config.episodes)]
+        return random_play(games, single_turn), games[0].rng
 
     def _reused(self, step: int) -> tuple[list[Episode], np.random.Generator]:
         size = self._config.episodes

@@ -31,7 +31,6 @@ class Table(NamedTuple):
 
 
 class Goal(ABC):
-    instruction: ClassVar[str]
     objects: ClassVar[tuple[str, ...]]
     area: ClassVar[tuple[tuple[int, int], tuple[int, int]]]  # where they start: low and high x, y
     targets: ClassVar[Mapping[str, Point]] = {}
@@ -66,10 +65,6 @@ class Goal(ABC):
 
 
 class Place(Goal):
-    instruction = (
-        "Put the red cube on the left target and the green cube on the right target. "
-        "The targets are the two discs."
-    )
     objects, area = (RED, GREEN), ((-100, -100), (0, 100))
     targets: ClassVar[Mapping[str, Point]] = {
         "left target": (80, -100, 0),
@@ -86,7 +81,6 @@ class Place(Goal):
 
 
 class Stack(Goal):
-    instruction = "Stack the red cube on the green cube, and then the purple cube on the red one."
     objects, area = (RED, GREEN, PURPLE), ((-100, -200), (150, 200))
     apart = 135  # room for the whole hand, beside a stack
 
@@ -101,7 +95,6 @@ class Stack(Goal):
 
 
 class Align(Goal):
-    instruction = "Move both cubes onto the dark line, which is x = 0."
     objects, area = (RED, GREEN), ((100, -200), (150, 200))
     targets: ClassVar[Mapping[str, Point]] = {
         "line's left": (0, -100, 0),
@@ -118,7 +111,6 @@ class Align(Goal):
 
 
 class Drawer(Goal):
-    instruction = "Put the apple in the open drawer, and then push the drawer shut."
     objects, area = ("apple",), ((-80, 60), (130, 180))
 
     def landmarks(self, table: Table) -> dict[str, Point]:

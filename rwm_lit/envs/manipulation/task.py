@@ -22,21 +22,13 @@ DROP = 2  # millimetres, so that nothing is pressed down
 
 class Manipulation(SimulatedTask):
     env_id, actions = "rwm_lit/ManiSkill-v0", SKILLS
-    belief_hint = (
-        "Say what you are holding, or nothing. Name each loose object and give its (x, y, z)."
-    )
+    family, reply_tokens = "maniskill", 400  # Qwen spends a token on each digit
     sample_turns = 8
 
     def __init__(self, config: EnvConfig, workers: Workers) -> None:
         super().__init__(config, workers, pixels=300)
         self._goal_name = config.name.removeprefix("maniskill_")
         self._goal = goal = GOALS[self._goal_name]
-        self.instruction = (
-            f"You control the robot arm. {goal.instruction} In the picture x grows towards you, "
-            f"y to the right and z upwards. Cubes are {CUBE} mm. Pick and place put the gripper's "
-            "centre at the point, and push moves the shut gripper from one point to the other. "
-            "Each turn lists the positions of things, without their names and in no order."
-        )
         share = (1 - HELD.weight) / len(goal.objects)
         objects = (Kind(name, (name.split()[0],), share, 1, "position") for name in goal.objects)
         self.kinds = (*objects, HELD)
@@ -69,10 +61,10 @@ class Manipulation(SimulatedTask):
         steps = [step for step in _steps(landmarks) if step[0] == skill]
         return self._aimed(steps[rng.integers(len(steps))], landmarks)
 
-    def reasoning(self, action: Action, truth: Truth) -> str:
+    def intent(self, action: Action, truth: Truth) -> str:
         landmarks = {name: point for name, point in truth.places.items() if name != HELD.name}
         step = next(step for step in _steps(landmarks) if self._aimed(step, landmarks) == action)
-        return f"{truth.facts[0]}, try {' '.join(step)}"
+        return " ".join(step)
 
     def phrases(self) -> Iterable[str]:
         names = self._goal.landmarks(Table(dict.fromkeys(self._goal.objects, (0, 0, 0)), None))

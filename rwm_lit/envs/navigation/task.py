@@ -17,7 +17,7 @@ from rwm_lit.envs.navigation.thor_files import SCENES, ThorTask, read_tasks
 from rwm_lit.envs.simulated import SimulatedTask
 from rwm_lit.envs.task import Kind, Split, split_of
 from rwm_lit.envs.workers import RemoteEnv, Workers
-from rwm_lit.episode import Action, Sighting, Truth
+from rwm_lit.episode import Sighting, Truth
 
 AHEAD = 15  # degrees to either side
 SIDES = "ahead left", "ahead", "ahead right"
@@ -26,15 +26,7 @@ TURNS = 8
 
 class Navigation(SimulatedTask):
     actions = Moves(ACTION_NAMES)
-    instruction = (
-        "You see a room in the first person. Get within 1.5 m of your target, which may be out of "
-        "view. A move is 0.5 m, and walls and furniture stop it. Rotating turns you 90 degrees, "
-        "and looking tilts your view by 30."
-    )
-    belief_hint = (
-        "Say where the target is (ahead, ahead left, ahead right, left, right, behind), "
-        "or that it is out of view."
-    )
+    family, reply_tokens = "navigation", 256
     kinds = (Kind("target", (), weight=1, count=1, measure="bearing"),)
     sample_turns = 64
 
@@ -70,9 +62,6 @@ class Navigation(SimulatedTask):
     def causes(self, before: Truth, after: Truth) -> Sequence[int]:
         """Only actions that change nothing can stand for each other."""
         return before.places["idle"] if after.state == before.state else ()
-
-    def reasoning(self, action: Action, truth: Truth) -> str:
-        return f"{truth.facts[-1]}, try {self.actions.text(action)}"
 
     def solver_actions(self, env: RemoteEnv) -> Sequence[int]:
         return env.info["state"].best_moves or range(len(ACTION_NAMES))
