@@ -38,7 +38,7 @@ scr:
   set_based: true
 warm_start:
   perception_steps: 1400
-  steps: 120
+  steps: 300
   episodes: 4
   distinct_episodes: 3200
   lr: 6.0e-3
