@@ -24,7 +24,7 @@ quickstart-pretrained: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/pretrained.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest -m 'not download and not browser and not simulator'
+	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile -m 'not download and not browser and not simulator'
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download

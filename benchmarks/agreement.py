@@ -19,11 +19,10 @@ from iteration import PRESETS, prepare, quiet
 from torch import Tensor
 from workload import Workload, save_model
 
-from rwm_lit.episode import Rollout
-from rwm_lit.experience import per_token, sampled_log_probs
-from rwm_lit.module import Agent
-from rwm_lit.rollout.batching import Batcher
-from rwm_lit.seeding import Stream
+from rwm_lit.rollout.batching import Batcher, Rollout
+from rwm_lit.rollout.model_player import ModelPlayer
+from rwm_lit.training.module import Agent
+from rwm_lit.training.targets import per_token, sampled_log_probs
 
 EPISODES, TOLERANCE = 4, 3
 PLAIN = ["--model.engine.compile=false", "--model.engine.capture=false"]
@@ -35,7 +34,7 @@ PATHS = {
 
 
 def results(agent: Agent, rollout: Rollout) -> dict[str, Tensor]:
-    agent.team.release_sampler()
+    agent.networks.release_sampler()
     batcher, temperature = Batcher.of(agent.actor, 4096, rollout), agent.sampling.temperature
     found = {
         "log_probs": per_token(lambda batch: agent.actor(batch, temperature)[0], batcher).cpu(),
@@ -61,13 +60,15 @@ def measure(size: str, device: str, weights: str) -> dict[str, dict[str, float]]
             options = [*options, "--model.engine.memory_gb=1000"]  # no optimizer is built
             run = prepare(folder, size, device, weights, Workload(EPISODES), options)
             agent = run.model
-            agent.load_networks()
+            agent.load_networks(run.spec)
             agent.configure_model()
             head = agent.critic.head.weight
             head.data.copy_(torch.linspace(-1, 1, head.numel()))  # it starts at zero
             if rollout is None:
-                games = [run.datamodule.game(Stream.TRAINING, i) for i in range(EPISODES)]
-                rollout = agent.play(games)
+                runners = [run.datamodule.runner(agent.policy(), i) for i in range(EPISODES)]
+                rollout = ModelPlayer(
+                    agent.policy().engine, agent.sampling.temperature, run.spec.max_reply_tokens
+                ).roll_out(runners)
             found[path] = results(agent, rollout)
             for weight in agent.parameters():  # compiled code may keep the networks alive
                 weight.data = weight.new_empty(0)

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from study import start_worker
 
-from rwm_lit.cli import FitCLI
-from rwm_lit.evaluation.job import Evaluation, Request
+from rwm_lit.evaluation.evaluation import Evaluation, Request
 from rwm_lit.evaluation.result import Result
+from rwm_lit.setup.trainer import FitCLI
 
 HERE, RUNS = Path(__file__).parent, Path("checkpoints/efficiency")
 RESULTS = Path("docs/results/efficiency")

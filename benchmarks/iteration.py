@@ -26,21 +26,21 @@ import stock_step
 import torch
 import transformers
 from lightning import Callback, Trainer
-from workload import WORKLOADS, ScriptedGame, Workload, save_model, with_baseline_lengths
+from workload import WORKLOADS, ScriptedRunner, Workload, save_model, with_baseline_lengths
 
-from rwm_lit.callbacks.checkpoints import Checkpoints
-from rwm_lit.callbacks.validation import Validation
-from rwm_lit.cli import FitCLI
-from rwm_lit.command import command
-from rwm_lit.episode import Attribution, Rollout
-from rwm_lit.module import Agent
-from rwm_lit.rollout.batching import rows_of
-from rwm_lit.seeding import generator
+from rwm_lit.cli.common import command
+from rwm_lit.episode import Attribution
+from rwm_lit.rollout.batching import Rollout, sequences_of
+from rwm_lit.setup.prepare import plan_for
+from rwm_lit.setup.trainer import FitCLI
+from rwm_lit.training.callbacks.checkpoints import Checkpoints
+from rwm_lit.training.callbacks.validation import Validation
+from rwm_lit.utils.seeding import Stream
 
 PRESETS = {"full": "full", "lora": "model/qwen_lora", "qlora": "model/qwen_qlora"}
 
 
-class Timer(Callback):
+class Phases(Callback):
     """Also checks that the work done is the workload."""
 
     def __init__(self, lengths: list[list[int]]) -> None:
@@ -54,7 +54,7 @@ class Timer(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, agent: Any, _: Any, rollout: Any, __: int
     ) -> None:
-        phases, total = dict(rollout.stopwatch.seconds), time.perf_counter() - self._start
+        phases, total = dict(rollout.timer.seconds), time.perf_counter() - self._start
         self.seconds.append(phases | {"other": total - sum(phases.values()), "total": total})
         self.work = self._count(rollout)
         self.work["sampler_gap"] = round(float(trainer.callback_metrics["policy/sampler_gap"]), 4)
@@ -70,8 +70,8 @@ class Timer(Callback):
             if isinstance(turn.attribution, Attribution)
         }
         return {
-            "tokens": sum(len(row.opening + row.ids) for e in episodes for row in rows_of(e)),
-            "distinct_images": len({turn.picture for turn in rollout.turns()}),
+            "tokens": sum(len(row.prefix + row.ids) for e in episodes for row in sequences_of(e)),
+            "distinct_images": len({turn.observation.digest for turn in rollout.turns()}),
             "distinct_belief_pairs": len(pairs),
         }
 
@@ -94,13 +94,12 @@ def prepare(
     }
     presets = [f"--config=conf/{name}.yaml" for name in ("full", PRESETS[weights])]
     run = FitCLI([*presets, *(f"--{name}={x}" for name, x in settings.items()), *options])
-    agent: Agent = run.model
-    rules = with_baseline_lengths(agent.rulebook["sokoban"], agent.family.image_side**2)
-    agent.rulebook["sokoban"] = rules
-    agent.make_plan(agent.plan.machine, warm_start=False)
-    lengths = workload.reply_lengths(size)
-    run.datamodule.game = lambda stream, index, level=None: ScriptedGame(
-        rules, generator(agent.seed, stream, agent.iteration, index), lengths[index]
+    spec, lengths = run.spec, workload.reply_lengths(size)
+    context = with_baseline_lengths(spec.contexts["sokoban"], spec.family.image_side**2)
+    spec.contexts["sokoban"] = context
+    spec.plan = plan_for(run.model, spec.family, [context], spec.max_reply_tokens, run.machine)
+    run.datamodule.runner = lambda policy, index, level=None: ScriptedRunner(
+        context, policy.rng(Stream.TRAINING, index), lengths[index]
     )
     callbacks = run.trainer.callbacks
     callbacks[:] = [c for c in callbacks if not isinstance(c, Validation | Checkpoints)]
@@ -109,7 +108,7 @@ def prepare(
 
 def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
     workload = replace(WORKLOADS[args.workload], episodes=args.episodes)
-    timer = Timer(workload.reply_lengths(args.size))
+    timer = Phases(workload.reply_lengths(args.size))
     with tempfile.TemporaryDirectory() as temporary:
         save_model(args.size, args.device, folder := Path(temporary))
         options = [f"--trainer.max_epochs={1 + args.iterations}", *options]
@@ -120,7 +119,7 @@ def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
     report = {
         "device": torch.cuda.get_device_name() if args.device == "cuda" else "cpu",
         **{name: vars(args)[name] for name in ("size", "weights", "workload", "episodes")},
-        "engine": str(run.model.plan),
+        "engine": str(run.model.spec.plan),
         **timer.work,
         "first_iteration": round(first["total"], 2),
         **{

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.actions import Moves
-from rwm_lit.envs.level_files import read_lakes, read_rooms
+from rwm_lit.envs.grid.level_files import read_lakes, read_rooms
+from rwm_lit.envs.mix import make_task
 from rwm_lit.envs.task import facts_in
-from rwm_lit.envs.tasks import make_task
 from rwm_lit.episode import Sighting, Truth
 from rwm_lit.errors import UserError
-from rwm_lit.rewards.bearings import score_bearing
-from rwm_lit.rewards.claims import read_claims
-from rwm_lit.rewards.positions import score_positions
+from rwm_lit.rewards.judge.bearings import score_bearing
+from rwm_lit.rewards.judge.claims import read_claims
+from rwm_lit.rewards.judge.positions import score_positions
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.parser import parse, parse_scores
 

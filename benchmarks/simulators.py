@@ -8,38 +8,44 @@ resets, but not a first small round, in which the workers start. Memory is the s
 
 import argparse
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
 
 from rwm_lit.config import MANISKILL_TASKS, EnvConfig, RewardConfig, SimulatorConfig
 from rwm_lit.envs.mix import Mix
-from rwm_lit.episode import Reply
-from rwm_lit.rollout.game import TextGame
-from rwm_lit.rollout.tries import advance, started, unfinished
+from rwm_lit.rollout.loop import play
+from rwm_lit.rollout.players import ScriptedPlayer
+from rwm_lit.rollout.runner import TextRunner
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 
 
-def act(game: TextGame) -> None:
-    game.answer(Reply([], [], f"<answer>{game.task.actions.text(game.random_action())}</answer>"))
+class Measuring(ScriptedPlayer):
+    """Keeps all episodes open at once, and notes the workers' peak memory."""
+
+    def __init__(self, mix: Mix, episodes: int) -> None:
+        super().__init__("random")
+        self._mix, self.batch_size, self.peak = mix, episodes, 0
+
+    def take_turn(self, runners: Sequence[TextRunner]) -> None:
+        processes = (p for own in self._mix.workers.processes.values() for p in own)
+        self.peak = max(self.peak, sum(psutil.Process(p.pid).memory_info().rss for p in processes))
+        super().take_turn(runners)
 
 
 def rollout(mix: Mix, episodes: int) -> tuple[int, float]:
     """Its steps, and the workers' peak GB."""
-    games, peak = [], 0
+    runners = []
     for i in range(episodes):
         prompts = Prompts(mix.tasks[mix.name_for(i)], FORMATS["answer"], repeat_format=False)
-        games.append(
-            TextGame(prompts, RewardConfig(), np.random.default_rng([episodes, i]), "train")
+        runners.append(
+            TextRunner(prompts, RewardConfig(), np.random.default_rng([episodes, i]), "train")
         )
-    started(games)
-    while playing := unfinished(games):
-        workers = [psutil.Process(p.pid) for own in mix.workers.processes.values() for p in own]
-        peak = max(peak, sum(worker.memory_info().rss for worker in workers))
-        advance(playing, act)
-    assert not any(game.crashes for game in games)
-    return sum(len(game.episode.turns) for game in games), peak / 1e9
+    play(runners, player := Measuring(mix, episodes))
+    assert not any(runner.crashes for runner in runners)
+    return sum(len(runner.episode.turns) for runner in runners), player.peak / 1e9
 
 
 def main() -> None:

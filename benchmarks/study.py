@@ -17,12 +17,12 @@ from statistics import fmean
 
 import torch
 
-from rwm_lit.allocator import keep_freed_memory
-from rwm_lit.checkpoint import LAST, Header
-from rwm_lit.cli import FitCLI
-from rwm_lit.command import quiet_libraries
-from rwm_lit.evaluation.job import Evaluation, Request
+from rwm_lit.cli.common import quiet_libraries
+from rwm_lit.evaluation.evaluation import Evaluation, Request
 from rwm_lit.report import report
+from rwm_lit.runs.checkpoint import LAST, CheckpointInfo
+from rwm_lit.setup.trainer import FitCLI
+from rwm_lit.utils.allocator import keep_freed_memory
 
 HERE, RUNS, RESULTS = Path(__file__).parent, Path("checkpoints/study"), Path("docs/results/study")
 SEEDS, RATES, FILTERS = (0, 1, 2), (3e-4, 6e-4), (0.1, 0.2)
@@ -70,7 +70,7 @@ class Run:
 
     def validation_score(self) -> float:
         return round(
-            fmean(success for _, success in Header.read(self.train() / LAST).curve[-3:]), 4
+            fmean(success for _, success in CheckpointInfo.read(self.train() / LAST).curve[-3:]), 4
         )
 
     def finish(self) -> None:

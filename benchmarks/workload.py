@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from rwm_lit.episode import Reply
 from rwm_lit.models.tiny import CHAT_TEMPLATE
-from rwm_lit.rollout.game import Game, Rules
+from rwm_lit.rollout.runner import EpisodeRunner, TaskContext
 from rwm_lit.trace.parser import parse
 from rwm_lit.trace.prompts import Prompts
 
@@ -74,61 +74,61 @@ def save_model(size: str, device: str, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class FillerPrompts(Prompts):
-    opening_words: int = 0
+    system_words: int = 0
     turn_words: tuple[int, int] = 0, 0  # on the first turn, and on later ones
 
     @property
-    def opening(self) -> str:
-        return "word " * self.opening_words
+    def system(self) -> str:
+        return "word " * self.system_words
 
     def turn(self, index: int, briefing: str = "", level: str = "") -> str:
         return "word " * self.turn_words[index > 0]
 
 
-def with_baseline_lengths(rules: Rules, image_tokens: int) -> Rules:
+def with_baseline_lengths(context: TaskContext, image_tokens: int) -> TaskContext:
     """Prompts that come to the baseline's token counts, the chat template's tokens included."""
-    chat, prompts = rules.chat, rules.prompts
+    chat, prompts = context.chat, context.prompts
     first, later = (
         TURN_TOKENS + image_tokens - len(chat.turn("", reply)) for reply in (None, [chat.end_id])
     )
-    opening = stock_step.OPENING_TOKENS - len(chat.opening(""))
+    opening = stock_step.OPENING_TOKENS - len(chat.prefix(""))
     filler = FillerPrompts(
-        prompts.task, prompts.form, False, opening_words=opening, turn_words=(first, later)
+        prompts.task, prompts.form, False, system_words=opening, turn_words=(first, later)
     )
-    return replace(rules, prompts=filler)
+    return replace(context, prompts=filler)
 
 
-class ScriptedGame(Game):
-    """A real Sokoban game whose replies have set lengths, and whose images are all distinct.
+class ScriptedRunner(EpisodeRunner):
+    """A real Sokoban runner whose replies have set lengths, and whose images are all distinct.
 
     The end marker has the vocabulary's last id, so the real sampler draws it exactly where its
     random number is the largest possible.
     """
 
-    def __init__(self, rules: Rules, rng: np.random.Generator, lengths: list[int]) -> None:
-        super().__init__(rules, rng, "train")
+    def __init__(self, context: TaskContext, rng: np.random.Generator, lengths: list[int]) -> None:
+        super().__init__(context, rng, "train")
         self._lengths = lengths
 
     def start(self) -> None:
         super().start()
         self._mark_frame()
-        self._ask()  # again, so that the observation has the marked frame's digest
+        self._observe()  # again, so that the observation has the marked frame's digest
 
     def uniforms(self, count: int) -> np.ndarray:
         numbers = 0.9 * super().uniforms(count)
         numbers[self._lengths[len(self.episode.turns)] - 1] = np.nextafter(1, 0)
         return numbers
 
-    def answer(self, reply: Reply, picture: int) -> None:
+    def answer(self, reply: Reply) -> None:
         """The first third of the sampled words is the belief that SCR reads."""
         prompts, words = self.prompts, reply.text.split()
-        action = self.random_action()
+        action = self.random_action(self.rng)
         texts = dict.fromkeys(prompts.form.fields, " ".join(words[: len(words) // 3]))
         text = prompts.form.render(texts | {"answer": self.task.actions.text(action)})
         self.act(action)
         self._mark_frame()
         self.over = len(self.episode.turns) + 1 == len(self._lengths)
-        self.record(reply, parse(text, prompts.form, self.task.actions, False), picture)
+        self.record(reply, parse(text, prompts.form, self.task.actions, False))
 
     def _mark_frame(self) -> None:
         self.frame[:4] = self.rng.integers(256, size=self.frame[:4].shape)

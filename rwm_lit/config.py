@@ -1,25 +1,13 @@
 """Typed, validated settings. Defaults are the paper's, or VAGEN's where the paper is silent."""
 
 import re
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, is_dataclass, replace
+from enum import Flag, auto
+from typing import Annotated, Any, Literal, get_type_hints
+
+from pydantic import BeforeValidator, Field
 
 from rwm_lit.errors import UserError
-from rwm_lit.limits import (
-    BoardSize,
-    Count,
-    Episodes,
-    Few,
-    Finite,
-    Natural,
-    NonNegative,
-    Pixels,
-    Positive,
-    ReplyTokens,
-    Share,
-    TilePixels,
-    Turns,
-)
 
 URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[^\s@?#]*)?"
 FILE_SETTINGS = "levels", "val_levels", "test_levels"
@@ -39,6 +27,58 @@ CRITIC_ESTIMATORS = "bi_level", "token_level"
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
 ScoreSource = Literal["logits", "generated"]
 ScrVariant = Literal["margin", "log_likelihood", "token_match"]
+MAX_BOARD_SIZE = 64
+MAX_EPISODES = 65_536
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):  # YAML's `yes` and `off` would pass as 1 and 0
+        raise ValueError("Input should be a number")
+    return value
+
+
+# The kinds of number that settings take.
+NUMBER = BeforeValidator(_not_a_switch)
+Count = Annotated[int, NUMBER, Field(ge=1, le=1_000_000)]
+Episodes = Annotated[int, NUMBER, Field(ge=1, le=MAX_EPISODES)]
+Natural = Annotated[int, NUMBER, Field(ge=0, lt=2**32)]
+Finite = Annotated[float, NUMBER, Field(allow_inf_nan=False)]
+Positive = Annotated[float, NUMBER, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, NUMBER, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, NUMBER, Field(ge=0, le=1)]
+BoardSize = Annotated[int, NUMBER, Field(ge=2, le=MAX_BOARD_SIZE)]
+Turns = Annotated[int, NUMBER, Field(ge=1, le=1024)]
+Window = Annotated[int, NUMBER, Field(ge=2, le=1024)]
+Few = Annotated[int, NUMBER, Field(ge=1, le=256)]
+Pixels = Annotated[int, NUMBER, Field(ge=4, le=2048)]
+TilePixels = Annotated[int, NUMBER, Field(ge=4, le=128)]
+ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
+
+
+class Role(Flag):
+    """What depends on a setting. A section's annotation applies to all of its settings."""
+
+    NONE = 0
+    FIXED = auto()  # a resumed run cannot change it
+    POLICY = auto()  # it defines the weights or their prompts, so no command can change it
+    WARM_START = auto()  # a warm start's weights depend on it
+    METHOD = auto()  # they depend on it unless the warm start covers all methods
+    INCIDENTAL = auto()  # it decides where or how fast a run is made, so results leave it out
+    LOCAL = auto()  # it belongs to the machine or the protocol, so a loaded policy leaves it out
+
+
+DEFINES_WEIGHTS = Role.POLICY | Role.FIXED | Role.WARM_START
+
+
+def roles_in(section: Any, prefix: str, inherited: Role = Role.NONE) -> dict[str, Role]:
+    """The role of each argument of a class, and of its nested sections, by dotted name."""
+    roles = {}
+    for name, hint in get_type_hints(section.__init__, include_extras=True).items():
+        own = next((x for x in getattr(hint, "__metadata__", ()) if isinstance(x, Role)), Role.NONE)
+        roles[f"{prefix}.{name}"] = inherited | own
+        if is_dataclass(nested := hint.__origin__ if own else hint):
+            roles |= roles_in(nested, f"{prefix}.{name}", inherited | own)
+    return roles
 
 
 @dataclass(frozen=True)
@@ -123,7 +163,7 @@ class EnvConfig:
             )
 
     def members(self) -> list["EnvConfig"]:
-        """One for each task of a mix, with the settings that apply to it."""
+        """A config for each task of a mix, with only the settings that apply to that task."""
         defaults = {name: getattr(EnvConfig, name) for name in vars(self)}
         return [
             replace(
@@ -210,9 +250,9 @@ class SamplingConfig:
     """
 
     temperature: Positive = 0.7
-    val_temperature: Positive = 1.0
+    val_temperature: Annotated[Positive, Role.LOCAL | Role.INCIDENTAL] = 1.0
     max_reply_tokens: ReplyTokens | None = None
-    val_max_reply_tokens: ReplyTokens = 1024
+    val_max_reply_tokens: Annotated[ReplyTokens, Role.LOCAL | Role.INCIDENTAL] = 1024
 
 
 @dataclass(frozen=True)
@@ -229,12 +269,12 @@ class BackboneConfig:
             on hardware that has it.
     """
 
-    name: str = "Qwen/Qwen2.5-VL-3B-Instruct"
-    lora_rank: Count | None = None
-    nf4: bool = False
-    train_vision: bool = True
-    image_size: Pixels | None = None
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    name: Annotated[str, DEFINES_WEIGHTS] = "Qwen/Qwen2.5-VL-3B-Instruct"
+    lora_rank: Annotated[Count | None, DEFINES_WEIGHTS] = None
+    nf4: Annotated[bool, Role.POLICY | Role.FIXED] = False
+    train_vision: Annotated[bool, DEFINES_WEIGHTS] = True
+    image_size: Annotated[Pixels | None, DEFINES_WEIGHTS] = None
+    precision: Annotated[Literal["auto", "fp32", "bf16"], Role.LOCAL] = "auto"
 
     def __post_init__(self) -> None:
         if self.nf4 and not self.lora_rank:
@@ -256,14 +296,14 @@ class EngineConfig:
         capture: Replay the decoding step as a CUDA graph. Null does so on a GPU.
     """
 
-    token_budget: Count = 4096
-    parallel_episodes: Episodes = 128
-    memory_gb: Positive | None = None
-    recompute: Share | None = None
-    offload: bool | None = None
+    token_budget: Annotated[Count, Role.INCIDENTAL] = 4096
+    parallel_episodes: Annotated[Episodes, Role.INCIDENTAL] = 128
+    memory_gb: Annotated[Positive | None, Role.INCIDENTAL] = None
+    recompute: Annotated[Share | None, Role.INCIDENTAL] = None
+    offload: Annotated[bool | None, Role.INCIDENTAL] = None
     optimizer_bits: Literal[8, 32] | None = None
-    compile: bool | None = None
-    capture: bool | None = None
+    compile: Annotated[bool | None, Role.INCIDENTAL] = None
+    capture: Annotated[bool | None, Role.INCIDENTAL] = None
 
 
 @dataclass(frozen=True)
@@ -296,11 +336,11 @@ class EndpointConfig:
     """
 
     model: str = "gpt-4.1-nano"
-    base_url: str | None = None
-    key_variable: str = "OPENAI_API_KEY"
-    concurrency: Count = 16
-    timeout: Positive = 120.0
-    retries: Natural = 3
+    base_url: Annotated[str | None, Role.INCIDENTAL] = None
+    key_variable: Annotated[str, Role.INCIDENTAL] = "OPENAI_API_KEY"
+    concurrency: Annotated[Count, Role.INCIDENTAL] = 16
+    timeout: Annotated[Positive, Role.INCIDENTAL] = 120.0
+    retries: Annotated[Natural, Role.INCIDENTAL] = 3
 
     def __post_init__(self) -> None:
         # Settings are stored with every run, so neither message repeats the value.
@@ -374,7 +414,7 @@ class PPOConfig:
     epochs: Count = 1
     clip: Positive = 0.2
     value_clip: Positive = 0.5
-    value_scale: Positive = 1.0
+    value_scale: Annotated[Positive, Role.FIXED] = 1.0
     entropy_weight: NonNegative = 0.001
     max_grad_norm: Positive = 1.0
     weight_decay: NonNegative = 0.01

@@ -6,25 +6,25 @@ It takes the options of `fit`. With none, it checks conf/quickstart.yaml.
 import sys
 from collections.abc import Callable, Sequence
 
-from rwm_lit.command import ArgumentParser, command, quiet_libraries
+from rwm_lit.cli.common import ArgumentParser, command, quiet_libraries
 from rwm_lit.errors import UserError
 
 
 def doctor(arguments: Sequence[str] | None = None) -> bool:
-    """Whether all is well."""
+    """Run the checks, and return whether all passed."""
     _, options = ArgumentParser("doctor", __doc__).parse_with_settings(arguments)
     try:
         quiet_libraries()
-        from rwm_lit.checkup import Checkup, gpu, versions
+        from rwm_lit.cli.checks import Checks, gpu, versions
     except ImportError as error:
         print(f"FAIL  versions     {error}; in the project's folder, run: pip install .")
         return False
-    checkup = Checkup(options or ["--config=conf/quickstart.yaml", "--ckpt_path=last"])
-    passed = [_passes(check) for check in (versions, gpu, checkup.config)]
+    checks = Checks(options or ["--config=conf/quickstart.yaml", "--ckpt_path=last"])
+    passed = [_passes(check) for check in (versions, gpu, checks.config)]
     if passed[-1]:
-        passed += map(_passes, (checkup.environment, checkup.judge, checkup.memory))
+        passed += map(_passes, (checks.environment, checks.judge, checks.memory))
         if passed[-1]:
-            passed += map(_passes, (checkup.model, checkup.disk))
+            passed += map(_passes, (checks.model, checks.disk))
     return all(passed)
 
 

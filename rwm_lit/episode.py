@@ -1,23 +1,18 @@
 """The vocabulary: the records that flow through one iteration."""
 
-from __future__ import annotations
-
 import hashlib
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from rwm_lit.stopwatch import Stopwatch
-
 Frame = NDArray[np.uint8]  # [height, width, 3]
 Point = tuple[int, int, int]  # millimetres
+MIN_SCORE, MAX_SCORE = -5, 5  # of an action, as the cause of a change of belief
 
 
 def digest_of(frame: Frame) -> str:
@@ -29,7 +24,7 @@ class Skill(NamedTuple):
     numbers: tuple[int, ...]  # one point or two
 
 
-Action = int | Skill  # a number counts among the task's sequences of moves
+Action = int | Skill  # an int is an index into the task's list of actions
 
 
 class Place(NamedTuple):
@@ -49,7 +44,7 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Truth:
-    """What is really so. Rewards, metrics and the warm start read it; prompts never do."""
+    """A state's ground truth. Rewards, metrics and the warm start read it; prompts never do."""
 
     state: Hashable
     places: Mapping[str, Any]  # by kind of object, in the form that its `measure` names
@@ -63,12 +58,19 @@ class Truth:
 
 @dataclass(frozen=True)
 class Observation:
-    """All that the policy is shown on one turn."""
+    """What the policy is shown on one turn."""
 
     image: Frame
     text: str
     briefing: str = ""  # the part of the text that belongs to this level
     digest: str = ""  # of the frame as it came, since `image` may be shrunk later
+
+
+class Prompt(NamedTuple):
+    """Tokens for the model to read, and the observations whose images stand among them."""
+
+    ids: list[int]
+    observations: Sequence[Observation] = ()
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,6 @@ class Imagined:
 class Turn:
     observation: Observation
     prompt_ids: list[int]  # everything between the last reply and this one
-    picture: int  # the observation's place in `Rollout.pictures`
     reply: Reply
     trace: Trace
     before: Truth
@@ -137,37 +138,25 @@ class Turn:
     attribution: Attribution | Unscored | None = None
     imagined: Imagined | None = None
 
+    @property
+    def scr(self) -> float:
+        return self.attribution.scr if isinstance(self.attribution, Attribution) else 0.0
+
 
 @dataclass
 class Episode:
     task: str
-    opening_ids: list[int] = field(default_factory=list)  # the same for all of a task's episodes
+    prefix_ids: list[int] = field(default_factory=list)  # the same for all of a task's episodes
     level: str = ""
     turns: list[Turn] = field(default_factory=list)
     success: bool = False
     last_frame: Frame | None = None
-    crashes: int = 0  # earlier tries at it, which a simulator lost
-    retry: bool = False  # its level was chosen for having been failed
+    crashes: int = 0  # earlier attempts that a simulator's crash ended
+    retry: bool = False  # it replays a level that the last iteration failed
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """A rollout's distinct images, as the networks take them."""
-
-    tensors: list[Tensor]
-    encoded: bool  # features from a frozen vision tower, or else the scaled frames
-
-
-@dataclass
-class Rollout:
-    episodes: list[Episode]
-    pictures: Pictures
-    stopwatch: Stopwatch
-    # Every rank holds all episodes, but pictures only for those that it played. None: all.
-    own: Collection[int] | None = None
-
-    def turns(self) -> Iterator[Turn]:
-        return (turn for episode in self.episodes for turn in episode.turns)
+def turns_of(episodes: Iterable[Episode]) -> list[Turn]:
+    return [turn for episode in episodes for turn in episode.turns]
 
 
 def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
@@ -175,3 +164,17 @@ def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
     for episode in episodes:
         groups.setdefault(episode.task, []).append(episode)
     return groups
+
+
+def for_each_task(
+    episodes: Sequence[Episode], measure: Callable[[str, Sequence[Episode]], Mapping[str, float]]
+) -> dict[str, float]:
+    return combined({name: measure(name, own) for name, own in by_task(episodes).items()})
+
+
+def combined(metrics: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """From metrics by task to each one's mean over tasks and, in a mix, `task/metric` for each."""
+    names = dict.fromkeys(name for own in metrics.values() for name in own)
+    means = {k: fmean(own[k] for own in metrics.values() if k in own) for k in names}
+    each = {f"{task}/{k}": x for task, own in metrics.items() for k, x in own.items()}
+    return means | each if len(metrics) > 1 else means

@@ -1,4 +1,8 @@
-"""The errors that commands print as one line."""
+"""What the package tells its user: the log, and the errors that commands print as one line."""
+
+import logging
+
+log = logging.getLogger("rwm_lit")
 
 
 class UserError(ValueError):

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from rwm_lit.command import ArgumentParser, command, log, quiet_libraries, within
-from rwm_lit.config import EndpointConfig
-from rwm_lit.errors import UserError
+from rwm_lit.cli.common import ArgumentParser, command, quiet_libraries, within
+from rwm_lit.config import MAX_EPISODES, EndpointConfig
+from rwm_lit.errors import UserError, log
 from rwm_lit.evaluation.result import FOLDER, Result
-from rwm_lit.limits import MAX_EPISODES
 
 REPLACED_OPTIONS = {
     "--ckpt_path": "the checkpoint as the policy",
@@ -52,25 +51,15 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
 def evaluate(arguments: Sequence[str] | None = None) -> Result:
     args, settings = parse(arguments)
     quiet_libraries()
-    from rwm_lit.evaluation.job import Evaluation, Request
-    from rwm_lit.records import write_episodes
+    from rwm_lit.evaluation.evaluation import Evaluation, Request
+    from rwm_lit.runs.records import write_episodes
 
     endpoint = EndpointConfig(
         base_url=args.base_url, key_variable=args.key_variable, concurrency=args.concurrency
     )
-    evaluation = Evaluation(
-        Request(
-            args.policy,
-            settings,
-            args.episodes,
-            args.levels,
-            args.split,
-            args.name,
-            args.filter,
-            args.max_resamples,
-            endpoint,
-        )
-    )
+    counts, rejection = (args.episodes, args.levels), (args.filter, args.max_resamples)
+    request = Request(args.policy, settings, *counts, args.split, args.name, *rejection, endpoint)
+    evaluation = Evaluation(request)
     home = evaluation.checkpoint.path.parent if evaluation.checkpoint else Path()
     out = _writable(args.out.expanduser() if args.out else home / FOLDER / evaluation.file_name)
     result, episodes = evaluation.run()
@@ -82,7 +71,7 @@ def evaluate(arguments: Sequence[str] | None = None) -> Result:
 
 
 def _writable(out: Path) -> Path:
-    """Checked before playing, so that no episodes are lost to it."""
+    """Check the output path before playing, so that a bad one loses no episodes."""
     if out.suffix != ".json" or out.is_dir():
         raise UserError(f"--out is {out}; it must name a .json file")
     try:

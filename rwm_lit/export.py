@@ -6,8 +6,8 @@ Adapters are merged, and the weights are fp32.
 from collections.abc import Sequence
 from pathlib import Path
 
-from rwm_lit.command import ArgumentParser, command, log, quiet_libraries
-from rwm_lit.errors import UserError
+from rwm_lit.cli.common import ArgumentParser, command, quiet_libraries
+from rwm_lit.errors import UserError, log
 
 EXACT = "--trainer.accelerator=cpu", "--model.backbone.precision=fp32"
 
@@ -21,14 +21,15 @@ def export(arguments: Sequence[str] | None = None) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} is already in use: choose another --out")
     quiet_libraries()
-    from rwm_lit.exporting import export_policy
-    from rwm_lit.policy import LocalPolicy, find_checkpoint
+    from rwm_lit.runs.export import export_policy
+    from rwm_lit.setup.stored import StoredPolicy, find_checkpoint
 
     if not find_checkpoint(args.run):
         raise UserError(f"there is no run or checkpoint at {args.run}")
-    policy = LocalPolicy.open(args.run, [*options, *EXACT])
+    policy = StoredPolicy.open(args.run, [*options, *EXACT])
     out.parent.mkdir(parents=True, exist_ok=True)
-    gap = export_policy(policy, out)
+    spec, loaded = policy.load()
+    gap = export_policy(loaded.engine.actor, spec, policy.settings.model.sampling, out)
     log.info("wrote %s; in plain transformers its log-probabilities are within %.0e", out, gap)
 
 

@@ -16,7 +16,8 @@ usage: python -m rwm_lit.fit --config conf/quickstart.yaml [--config OVERLAY ...
 import signal
 import sys
 
-from rwm_lit.command import command, log, quiet_libraries
+from rwm_lit.cli.common import command, quiet_libraries
+from rwm_lit.errors import log
 
 
 @command()
@@ -27,9 +28,9 @@ def main() -> None:
     from lightning.pytorch.utilities.exceptions import SIGTERMException
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from rwm_lit import ranks
-    from rwm_lit.callbacks.stopping import Stopped
-    from rwm_lit.cli import FitCLI
+    from rwm_lit.setup.trainer import FitCLI
+    from rwm_lit.training.callbacks.stopping import Stopped
+    from rwm_lit.utils import distributed
 
     quiet_libraries()
     try:
@@ -37,11 +38,11 @@ def main() -> None:
             FitCLI().fit()
     except Stopped:
         log.info("stopped; continue with --ckpt_path last")
-        ranks.leave()
+        distributed.shutdown()
         raise
     except SIGTERMException:  # in the moment when Lightning had its handler in; it would exit 0
         sys.exit(128 + signal.SIGTERM)
-    ranks.leave()
+    distributed.shutdown()
 
 
 if __name__ == "__main__":

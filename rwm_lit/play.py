@@ -7,26 +7,28 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rwm_lit.command import ArgumentParser, command, quiet_libraries
+from rwm_lit.cli.common import ArgumentParser, command, quiet_libraries
 
 
 def play(arguments: Sequence[str] | None = None) -> None:
     _, options = ArgumentParser("play", __doc__).parse_with_settings(arguments)
     quiet_libraries()
-    from rwm_lit.rollout.game import TextGame
-    from rwm_lit.seeding import Stream, generator
-    from rwm_lit.settings import Settings
-    from rwm_lit.terminal_game import play_in_terminal
+    from rwm_lit.cli.terminal import HumanPlayer
+    from rwm_lit.rollout import loop
+    from rwm_lit.rollout.runner import TextRunner
+    from rwm_lit.setup.prepare import prompts_for
+    from rwm_lit.setup.settings import Settings
+    from rwm_lit.utils.seeding import Stream, generator
 
     settings = Settings(options)
     agent, mix, judge = settings.model, settings.datamodule.mix, settings.config_init.judge
-    judge.connect(mix)
-    task = mix.tasks[mix.name_for(agent.seed)]
+    judge.connect(mix.tasks)
     settings.adopt(None)
-    prompts = agent.prompts_for(task, settings.config.warm_start.steps > 0)
-    game = TextGame(prompts, agent.rewards, generator(agent.seed, Stream.TRAINING, 0), "train")
+    task, warm_start = mix.tasks[mix.name_for(agent.seed)], settings.config.warm_start.steps > 0
+    prompts = prompts_for(agent, task, settings.conventions, warm_start)
+    runner = TextRunner(prompts, agent.rewards, generator(agent.seed, Stream.TRAINING, 0), "train")
     with tempfile.TemporaryDirectory() as folder:
-        play_in_terminal(game, Path(folder, "frame.png"), lambda turn: judge.reward([turn], task))
+        loop.play([runner], HumanPlayer(Path(folder, "frame.png"), judge))
 
 
 if __name__ == "__main__":

@@ -3,41 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rwm_lit.command import ArgumentParser, command, log
-from rwm_lit.errors import UserError
+from rwm_lit.cli.common import ArgumentParser, command
+from rwm_lit.errors import UserError, log
 
 
 def report(arguments: Sequence[str] | None = None) -> None:
     parser = ArgumentParser("report", __doc__)
-    parser.add_argument(
-        "runs",
-        nargs="+",
-        metavar="[NAME=]RUN",
-        help="a run folder, a file that evaluate wrote, or a folder of such files",
-    )
-    parser.add_argument(
-        "--baseline", metavar="NAME", help="differences are from it (the first row)"
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="also write table.md, .csv, .tex and curves.png here",
-    )
-    parser.add_argument(
-        "--split", choices=["test", "val"], help="in folders; test, if they have it"
-    )
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="[NAME=]RUN", help="a run folder, a result, or a folder of them")
+    add("--baseline", metavar="NAME", help="differences are from it (the first row)")
+    add("--out", type=Path, metavar="DIR", help="also write table.md, .csv, .tex and curves.png")
+    add("--split", choices=["test", "val"], help="in folders; test, if they have it")
     args = parser.parse_args(arguments)
-    from rwm_lit.reporting import formats
-    from rwm_lit.reporting.comparison import Comparison
-    from rwm_lit.reporting.sources import read_results
+    from rwm_lit.evaluation.report import formats
+    from rwm_lit.evaluation.report.comparison import Comparison, read_results
 
     comparison = Comparison(read_results(args.runs, args.split))
     differences = comparison.differences(args.baseline or comparison.methods[0])
     tables = [comparison.success(), *([differences] if differences.rows else [])]
     print(formats.as_markdown(tables))
     if args.out:
-        from rwm_lit.reporting.curves import draw_curves
+        from rwm_lit.evaluation.report.curves import draw_curves
 
         writers = {"md": formats.as_markdown, "csv": formats.as_csv, "tex": formats.as_latex}
         try:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rwm_lit.command import ArgumentParser, command, log
-from rwm_lit.errors import UserError
-from rwm_lit.files import replacing
-from rwm_lit.viewer.page import episode_files, render
+from rwm_lit.cli.common import ArgumentParser, command
+from rwm_lit.errors import UserError, log
+from rwm_lit.evaluation.viewer.page import episode_files, render
+from rwm_lit.utils.files import replacing
 
 
 def view(arguments: Sequence[str] | None = None) -> Path:

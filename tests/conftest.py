@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import fit, save_qwen_like, save_smolvlm_like
 from hypothesis import settings
+
+from rwm_lit.envs.grid.task import GridTask
+from rwm_lit.setup import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,3 +26,22 @@ def folders(tmp_path_factory):
 def smoke_run(tmp_path_factory):
     """conf/full.yaml, shrunk and finished. Tests only read it."""
     return fit(tmp_path_factory.mktemp("smoke") / "run", "--config=conf/smoke.yaml")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def samples_drawn_once():
+    """Nearly every test builds `tiny` for the same two tasks, from the same random play."""
+    draw, drawn = prepare.draw_samples, {}
+
+    def cached(prompts, forms, episodes):
+        task = prompts.task
+        if not isinstance(task, GridTask) or task.own_boards:
+            return draw(prompts, forms, episodes)
+        key = repr([task.config, task.split_by, replace(prompts, task=None), [*forms], episodes])
+        if key not in drawn:
+            drawn[key] = draw(prompts, forms, episodes)
+        return drawn[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prepare, "draw_samples", cached)
+        yield

@@ -1,6 +1,7 @@
 import itertools
 import json
 import socket
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,11 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.testing import assert_close
 
-from rwm_lit.cli import FitCLI
 from rwm_lit.config import (
     BackboneConfig,
     EngineConfig,
@@ -22,15 +23,19 @@ from rwm_lit.config import (
     WarmStartConfig,
 )
 from rwm_lit.envs.mix import Mix
-from rwm_lit.episode import Reply, Rollout
-from rwm_lit.experience import targets_of
+from rwm_lit.episode import Reply
+from rwm_lit.inference.images import ImageCache
+from rwm_lit.models.conventions import Conventions
 from rwm_lit.models.plan import Machine
 from rwm_lit.models.tiny import CHAT_TEMPLATE, CONTROL_TOKENS
-from rwm_lit.module import Agent
-from rwm_lit.rollout.batching import Batcher
-from rwm_lit.rollout.gallery import Gallery
-from rwm_lit.rollout.game import Game
-from rwm_lit.stopwatch import Stopwatch
+from rwm_lit.rewards.base import apply_rewards
+from rwm_lit.rollout.batching import Batcher, Rollout
+from rwm_lit.rollout.model_player import ModelPlayer
+from rwm_lit.rollout.runner import EpisodeRunner
+from rwm_lit.setup.prepare import prepare
+from rwm_lit.setup.trainer import FitCLI
+from rwm_lit.training.module import Agent
+from rwm_lit.training.targets import compute_targets
 
 ROOT = Path(__file__).parent.parent
 # Smaller still than the smoke preset, for tests that do not need replies to parse.
@@ -85,7 +90,11 @@ def assert_same_run(a, b):
     assert_close(first["state_dict"], second["state_dict"], atol=0, rtol=0)
     for one, other in zip(first["optimizer_states"], second["optimizer_states"], strict=True):
         assert_close(one["state"], other["state"], atol=0, rtol=0)
-    for tag in {"loss/policy", "loss/value", "reward/total"} & {*events(a).Tags()["scalars"]}:
+    for tag in (
+        "loss/policy",
+        "reward/total",
+        *["loss/value"] * (len(first["optimizer_states"]) - 1),
+    ):
         assert curve(a, tag) == curve(b, tag)
 
 
@@ -129,40 +138,49 @@ def make_agent(
         sampling=SamplingConfig(max_reply_tokens=max_reply_tokens),
         **{"repeat_format": False, **options},
     )
-    agent.prepare(
-        Mix(EnvConfig(env) if isinstance(env, str) else env, simulators),
-        Machine(torch.device("cpu")),
-        WarmStartConfig(steps=int(warm_start)),
-    )
-    agent.load_networks()
+    mix = Mix(EnvConfig(env) if isinstance(env, str) else env, simulators)
+    machine, warm = Machine(torch.device("cpu")), WarmStartConfig(steps=int(warm_start))
+    agent.load_networks(prepare(agent, mix, Conventions(), machine, warm))
     agent.configure_model()
     agent.manual_backward = torch.Tensor.backward
     torch.nn.init.normal_(agent.critic.head.weight)
     return agent
 
 
-def rules_of(agent):
-    (rules,) = agent.rulebook.values()
-    return rules
+def context_of(agent):
+    (context,) = agent.spec.contexts.values()
+    return context
 
 
-def make_games(agent, seeds):
-    return [Game(rules_of(agent), np.random.default_rng(seed), "train") for seed in seeds]
+def make_runners(agent, seeds):
+    return [
+        EpisodeRunner(context_of(agent), np.random.default_rng(seed), "train") for seed in seeds
+    ]
+
+
+def roll_out(agent, runners):
+    sampling = agent.sampling.temperature, agent.spec.max_reply_tokens
+    return ModelPlayer(agent.policy().engine, *sampling).roll_out(runners)
+
+
+def pay(agent, rollout, *rewards):
+    tasks = {name: context.prompts.task for name, context in agent.spec.contexts.items()}
+    apply_rewards(rewards, rollout, tasks, agent.policy())
 
 
 def ragged_rollout(agent, seeds=range(5), most_turns=4):
     """Replies of many lengths, some of them cut, in episodes of one to four turns."""
-    for network in agent.actor, agent.reference, agent.team.sampler():
-        network.ban[agent.chat.end_id] = 4.0
-    games = make_games(agent, seeds)
-    for seed, game in zip(seeds, games, strict=True):
+    for network in agent.actor, agent.reference, agent.networks.sampler():
+        network.ban[agent.spec.chat.end_id] = 4.0
+    runners = make_runners(agent, seeds)
+    for seed, runner in zip(seeds, runners, strict=True):
 
-        def answer(reply, picture, game=game, turns=1 + seed % most_turns):
-            Game.answer(game, reply, picture)
-            game.over |= len(game.episode.turns) == turns
+        def answer(reply, runner=runner, turns=1 + seed % most_turns):
+            EpisodeRunner.answer(runner, reply)
+            runner.over |= len(runner.episode.turns) == turns
 
-        game.answer = answer
-    return agent.play(games)
+        runner.answer = answer
+    return roll_out(agent, runners)
 
 
 def replies(rollout):
@@ -171,15 +189,28 @@ def replies(rollout):
 
 def targets_for(agent, rollout):
     estimates = agent.estimate(rollout, Batcher.of(agent.actor, 4096, rollout))
-    return targets_of(rollout, estimates, (), agent.advantages, agent.rulebook)
+    return compute_targets(rollout, estimates, agent.advantages, agent.spec.contexts)
 
 
 def gradients(agent, rollout, targets, budget=4096):
     agent.zero_grad()
     batcher = Batcher.of(agent.actor, budget, rollout)
-    for terms in agent.actor_terms, agent.critic_terms:
-        agent.accumulate(terms, batcher, [4, 0, 3, 2], targets)
+    for loss in agent.actor_loss, agent.critic_loss:
+        members = [4, 0, 3, 2]
+        agent.accumulate(
+            partial(loss, targets), batcher.batches(members), batcher.generated(members)
+        )
     return {name: p.grad for name, p in agent.named_parameters() if p.requires_grad}
+
+
+class Keep(Callback):
+    """Keeps each iteration's episodes."""
+
+    def __init__(self):
+        self.rollouts = []
+
+    def on_train_batch_end(self, trainer, agent, _, rollout, __):
+        self.rollouts.append(rollout.episodes)
 
 
 def reply(action="Up", belief="goal above left", prediction="goal same left"):
@@ -192,15 +223,15 @@ def reply(action="Up", belief="goal above left", prediction="goal same left"):
 
 def scripted_rollout(agent, *scripts):
     """A rollout from (level, replies) pairs."""
-    chat, gallery, episodes = agent.chat, Gallery(agent.actor, 4096), []
+    chat, episodes = agent.spec.chat, []
     for level, texts in scripts:
-        game = Game(rules_of(agent), np.random.default_rng(0), "train", level)
-        game.start()
+        runner = EpisodeRunner(context_of(agent), np.random.default_rng(0), "train", level)
+        runner.start()
         for text in texts:
             ids = chat.reply(text)
-            game.answer(Reply(ids, [0.0] * len(ids), text), gallery.add(game.frame))
-        episodes.append(game.episode)
-    return Rollout(episodes, gallery.pictures(), Stopwatch())
+            runner.answer(Reply(ids, [0.0] * len(ids), text))
+        episodes.append(runner.episode)
+    return Rollout(episodes, ImageCache(agent.actor, 4096))
 
 
 def stock_model(folder):
@@ -212,18 +243,18 @@ def stock_model(folder):
 
 def stock_log_probs(model, agent, episode, temperature):
     """Each generated token's log-probability from one plain forward pass."""
-    ids, generated = list(episode.opening_ids), []
+    ids, generated = list(episode.prefix_ids), []
     for turn in episode.turns:
         ids += turn.prompt_ids
         generated += range(len(ids), len(ids) + len(turn.reply.ids))
         ids += turn.reply.ids
     ids, generated = torch.tensor(ids), torch.tensor(generated)
-    frames = [agent.family.scaled(turn.observation.image) for turn in episode.turns]
-    images = dict(agent.family.processor.image_processor(frames, return_tensors="pt"))
+    frames = [agent.spec.family.scaled(turn.observation.image) for turn in episode.turns]
+    images = dict(agent.spec.family.processor.image_processor(frames, return_tensors="pt"))
     if "image_grid_thw" in images:
         images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()[None]
     logits = model(input_ids=ids[None], **images, use_cache=False).logits[0, generated - 1]
-    logits[:, agent.chat.banned_ids] = -torch.inf
+    logits[:, agent.spec.chat.banned_ids] = -torch.inf
     logits = logits / temperature + agent.actor.ban.clamp(min=0)
     return logits.log_softmax(-1).gather(1, ids[generated, None])[:, 0]
 

@@ -3,29 +3,11 @@ import ast
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "seeding", "stopwatch", "offload", "files", "limits", "allocator"},
-    {"config", "command", "ranks"},
-    {"episode"},
-    {"algo", "endpoint"},
-    {"envs"},
-    {"trace", "records"},
-    {"models"},
-    {"rollout", "conventions"},
-    {"rewards", "credit", "belief_values", "lookahead", "preferences"},
-    {"experience", "checkpoint", "optimizers", "metrics", "audit", "grounding"},
-    {"warm_start", "learner", "strategy"},
-    {"module"},
-    {"datamodule"},
-    {"callbacks"},
-    {"run_folder"},
-    {"arguments"},
-    {"settings"},
-    {"cli", "policy"},
-    {"evaluation"},
-    {"reporting", "viewer", "terminal_game", "exporting", "checkup"},
-    {"fit", "evaluate", "report", "view", "play", "export", "doctor"},
+    *("errors", "utils", "config", "episode", "algo", "envs", "trace", "models", "inference"),
+    *("rollout", "rewards", "metrics", "runs", "training", "setup", "evaluation", "cli"),
+    *("fit", "evaluate", "report", "view", "play", "export", "doctor"),
 ]
-DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+DEPTH = {name: depth for depth, name in enumerate(LAYERS)}
 
 
 def test_imports_point_only_to_earlier_layers():

@@ -64,9 +64,6 @@ class Toy(SimulatedTask):
     def solver_actions(self, env):
         return [1]
 
-    def yardstick_scores(self, levels):
-        return {}
-
     def _arguments(self, split):
         return {}
 

@@ -1,5 +1,4 @@
+extends: maniskill.yaml
 data:
   env:
     name: maniskill_drawer
-warm_start:
-  distinct_episodes: 800 # if the model needs one: fresh play would take hours

@@ -1,9 +1,4 @@
 # ReAct-RL: free thought before the answer, token-level GAE, no dense reward.
+extends: vanilla_ppo.yaml
 model:
   trace: react
-  advantages:
-    estimator: token_level
-scr:
-  enabled: false
-judge:
-  enabled: false

@@ -1,9 +1,4 @@
 # VAGEN-Base: belief, plan and prediction, token-level GAE, no dense reward.
+extends: vanilla_ppo.yaml
 model:
   trace: vagen
-  advantages:
-    estimator: token_level
-scr:
-  enabled: false
-judge:
-  enabled: false

@@ -6,21 +6,20 @@ import torch
 from torch import Tensor
 
 from rwm_lit.config import ScrVariant
-from rwm_lit.episode import Skill
+from rwm_lit.episode import MAX_SCORE, MIN_SCORE
 
-LOWEST, HIGHEST = -5, 5
 SATURATED_SHARE = 0.05
 
 
 def scores_from_log_probs(log_probs: Tensor) -> Tensor:
     """Scores from the log-probability of each candidate's whole name."""
-    return LOWEST + (HIGHEST - LOWEST) * log_probs.softmax(-1)
+    return MIN_SCORE + (MAX_SCORE - MIN_SCORE) * log_probs.softmax(-1)
 
 
 def margin(scores: Tensor, executed: Tensor) -> Tensor:
     """How far the executed action outscores its strongest rival."""
     rivals = scores.scatter(-1, executed[:, None], -math.inf)
-    return (_of(scores, executed) - rivals.amax(-1)) / (HIGHEST - LOWEST)
+    return (_of(scores, executed) - rivals.amax(-1)) / (MAX_SCORE - MIN_SCORE)
 
 
 def log_likelihood(scores: Tensor, executed: Tensor) -> Tensor:
@@ -33,38 +32,33 @@ def token_match(attributed: Tensor, executed: Tensor) -> Tensor:
     return (attributed == executed).float()
 
 
-def closeness(inferred: Skill, executed: Skill, diagonal: float) -> float:
-    """For skills. A push's two points count as one vector, in a workspace of six dimensions."""
-    if inferred.name != executed.name:
-        return 0.0
-    farthest = diagonal * math.sqrt(len(executed.numbers) / 3)
-    return 1 - math.dist(inferred.numbers, executed.numbers) / farthest
-
-
 def merge_equals(scores: Tensor, executed: Tensor, equal: Tensor, as_chances: bool) -> Tensor:
     """The executed action takes the best score among its equals, and the others leave the field.
 
     Chances are then scaled to add up again. Summing them would pay a guess for having many equals.
     """
     equal = equal.scatter(-1, executed[:, None], True)
-    above = scores - LOWEST
+    above = scores - MIN_SCORE
     best = torch.where(equal, above, 0).amax(-1, keepdim=True)
     above = above.masked_fill(equal, 0).scatter(-1, executed[:, None], best)
-    return LOWEST + above * ((HIGHEST - LOWEST) / above.sum(-1, keepdim=True) if as_chances else 1)
+    return MIN_SCORE + above * (
+        (MAX_SCORE - MIN_SCORE) / above.sum(-1, keepdim=True) if as_chances else 1
+    )
 
 
 def range_of(variant: ScrVariant, actions: int) -> tuple[float, float]:
-    if variant == "token_match":
+    """The worst and the best SCR, for this many listed actions or for none."""
+    if variant == "token_match" or not actions:
         return 0.0, 1.0
-    certain = torch.full((2, actions), float(LOWEST))
-    certain[:, 0] = HIGHEST
+    certain = torch.full((2, actions), float(MIN_SCORE))
+    certain[:, 0] = MAX_SCORE
     formula = margin if variant == "margin" else log_likelihood
     best, worst = formula(certain, torch.tensor([0, 1])).tolist()
     return worst, best
 
 
 def saturation_threshold(worst: float, best: float) -> float:
-    """Where the top 5% of a range begins."""
+    """The SCR above which a turn counts as saturated."""
     return best - SATURATED_SHARE * (best - worst)
 
 

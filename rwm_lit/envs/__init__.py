@@ -2,8 +2,8 @@
 
 import gymnasium
 
-gymnasium.register("rwm_lit/FrozenLake-v0", "rwm_lit.envs.frozenlake:FrozenLakeEnv")
-gymnasium.register("rwm_lit/Sokoban-v0", "rwm_lit.envs.sokoban:SokobanEnv")
+gymnasium.register("rwm_lit/FrozenLake-v0", "rwm_lit.envs.grid.frozenlake:FrozenLakeEnv")
+gymnasium.register("rwm_lit/Sokoban-v0", "rwm_lit.envs.grid.sokoban:SokobanEnv")
 gymnasium.register("rwm_lit/Rooms-v0", "rwm_lit.envs.navigation.rooms:RoomsEnv")
 gymnasium.register("rwm_lit/Thor-v0", "rwm_lit.envs.navigation.thor:ThorEnv")
 gymnasium.register("rwm_lit/ManiSkill-v0", "rwm_lit.envs.manipulation.env:ManipulationEnv")

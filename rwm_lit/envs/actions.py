@@ -3,6 +3,7 @@
 import math
 import re
 import string
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rwm_lit.episode import Point, Skill
+from rwm_lit.episode import MAX_SCORE, MIN_SCORE, Action, Point, Skill
 from rwm_lit.errors import UserError
 
 MAX_CANDIDATES = 128  # SCR scores every one
@@ -21,7 +22,7 @@ DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 
 
 def numbers_in(text: str) -> list[float]:
-    """Digits that end a label, as in `x1=`, are no number."""
+    """The numbers in a text. Digits that end a label, as in `x1=`, do not count."""
     return [float(n.replace(" ", "")) for n in NUMBER.findall(text.casefold().translate(DASHES))]
 
 
@@ -29,7 +30,37 @@ def written(numbers: Sequence[int]) -> str:
     return f"({', '.join(map(str, numbers))})"
 
 
-class Moves:
+class Actions(ABC):
+    """A task's action space, with the text that stands for each action."""
+
+    moves: Sequence[str]  # the verbs that the prompt lists
+    names: Sequence[str] = ()  # the text of every action, if they can be listed
+    per_turn = 1  # the most moves in one action
+
+    @abstractmethod
+    def parse(self, answer: str) -> Action | None:
+        """The action that an answer names, if any."""
+
+    @abstractmethod
+    def text(self, action: Any) -> str: ...
+
+    @abstractmethod
+    def steps(self, action: Any) -> Sequence[Any]:
+        """The arguments for the environment's `step`, in order."""
+
+    @abstractmethod
+    def moves_in(self, action: Any) -> tuple[str, ...]: ...
+
+    def retrospection(self, action: Action) -> str:
+        """The retrospection field of a reply that correctly explains this action."""
+        return self.text(action)
+
+    def closeness(self, inferred: Any, executed: Any) -> float:
+        """The SCR of an action that cannot be listed, from 0 to 1, given the scorer's guess."""
+        return float(inferred == executed)
+
+
+class Moves(Actions):
     """Named moves, up to `per_turn` at a time. An action is an index into `sequences`."""
 
     def __init__(self, moves: Sequence[str], per_turn: int = 1) -> None:
@@ -54,7 +85,7 @@ class Moves:
         self.indices = {sequence: i for i, sequence in enumerate(self.sequences)}
 
     def parse(self, answer: str) -> int | None:
-        """Whatever its case, its spacing and the punctuation around it."""
+        """Case, spacing and surrounding punctuation are ignored."""
         answer = answer.strip(MARKS).casefold()
         parts = BETWEEN_MOVES.split(answer) if self.per_turn > 1 else [answer]
         moves = (self._by_key.get(key, -1) for key in map(_key, parts) if key)
@@ -64,8 +95,14 @@ class Moves:
         return str(self.names[action])
 
     def steps(self, action: Any) -> Sequence[int]:
-        """What the environment is given, in order."""
         return tuple(self.sequences[action])
+
+    def moves_in(self, action: Any) -> tuple[str, ...]:
+        return tuple(self.moves[move] for move in self.steps(action))
+
+    def retrospection(self, action: Action) -> str:
+        made = self.steps(action)
+        return ", ".join(str(MAX_SCORE if i in made else MIN_SCORE) for i in range(len(self.moves)))
 
 
 def _key(name: str) -> str:
@@ -73,25 +110,21 @@ def _key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Skills:
+class Skills(Actions):
     """Skills at points in a box-shaped workspace, in millimetres."""
 
     low: Point
     high: Point
 
     POINTS = {"pick": 1, "place": 1, "push": 2}  # noqa: RUF012
-    moves, per_turn = tuple(POINTS), 1
-
-    @property
-    def diagonal(self) -> float:
-        return math.dist(self.low, self.high)
+    moves = tuple(POINTS)
 
     def skill(self, name: str, numbers: Sequence[float]) -> Skill:
         clipped = np.clip(np.reshape(numbers, (-1, 3)), self.low, self.high)
         return Skill(name, tuple(clipped.round().astype(int).flatten().tolist()))
 
     def parse(self, answer: str) -> Skill | None:
-        """One skill with just its own count of numbers, which are rounded and clipped."""
+        """Accepts one skill with the right count of numbers, which are rounded and clipped."""
         name = re.match(
             r"[\W_]*(?:action\W+)?(pick|place|push)(?![a-z])", answer := answer.casefold()
         )
@@ -107,5 +140,12 @@ class Skills:
         points = np.resize(np.array(action.numbers, np.float32), (2, 3))
         return [(list(self.POINTS).index(action.name), points)]
 
+    def moves_in(self, action: Any) -> tuple[str, ...]:
+        return (action.name,)
 
-Actions = Moves | Skills
+    def closeness(self, inferred: Any, executed: Any) -> float:
+        """The paper's formula. A push's two points count as one point in six dimensions."""
+        if inferred.name != executed.name:
+            return 0.0
+        farthest = math.dist(self.low, self.high) * math.sqrt(len(executed.numbers) / 3)
+        return 1 - math.dist(inferred.numbers, executed.numbers) / farthest

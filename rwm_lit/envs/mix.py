@@ -1,13 +1,23 @@
-"""The tasks of one run: often one, and otherwise dealt out to the episodes in turn."""
+"""The tasks of one run. Where there are several, episodes take them in turn."""
 
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+import pkgutil
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rwm_lit.config import EnvConfig, SimulatorConfig
+from rwm_lit.config import BUILT_IN_SETTINGS, EnvConfig, SimulatorConfig
+from rwm_lit.envs.grid.task import FrozenLake, Sokoban
+from rwm_lit.envs.gym_task import GymTask
+from rwm_lit.envs.manipulation.task import Manipulation
+from rwm_lit.envs.navigation.task import Rooms, Thor
 from rwm_lit.envs.task import Split, SplitBy, Task
-from rwm_lit.envs.tasks import make_task
 from rwm_lit.envs.workers import Workers
+from rwm_lit.errors import UserError
+
+SIMULATED: dict[str, Callable[[EnvConfig, Workers], Task]] = {
+    "rooms": Rooms,
+    "thor": Thor,
+    "maniskill": Manipulation,
+}
 
 
 class Level(NamedTuple):
@@ -26,17 +36,17 @@ class Mix:
         self.cells = max(task.cells for task in self.tasks.values())
 
     def split_by(self, rule: SplitBy) -> None:
-        """Before any level is drawn."""
+        """Set the rule that assigns levels to splits. Call this before any level is drawn."""
         for task in self.tasks.values():
             task.split_by = rule
 
     def name_for(self, episode: int) -> str:
         return list(self.tasks)[episode % len(self.tasks)]
 
-    def rules(self, split: Split) -> dict[str, Any]:
+    def protocol(self, split: Split) -> dict[str, Any]:
         if len(self.tasks) == 1:
-            return self.first.rules(split)
-        each = {name: task.rules(split) for name, task in self.tasks.items()}
+            return self.first.protocol(split)
+        each = {name: task.protocol(split) for name, task in self.tasks.items()}
         return {"name": self.config.name} | each
 
     def distinct_levels(self, split: Split, count: int) -> list[Level]:
@@ -49,16 +59,17 @@ class Mix:
         ]
         return [level for _, level in sorted(placed, key=lambda pair: pair[0])]
 
-    def yardstick_scores(self, levels: Sequence[Level]) -> dict[str, float]:
-        texts = {name: [text for task, text in levels if task == name] for name in self.tasks}
-        scores = {k: self.tasks[k].yardstick_scores(own) for k, own in texts.items() if own}
-        everywhere = set.intersection(*map(set, scores.values()))
-        return {k: x for k, x in combined(scores).items() if "/" in k or k in everywhere}
 
-
-def combined(by_task: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """Each number's mean over the tasks that have it and, in a mix, `task/number` for each."""
-    names = dict.fromkeys(name for numbers in by_task.values() for name in numbers)
-    means = {k: fmean(numbers[k] for numbers in by_task.values() if k in numbers) for k in names}
-    each = {f"{task}/{k}": x for task, numbers in by_task.items() for k, x in numbers.items()}
-    return means | each if len(by_task) > 1 else means
+def make_task(config: EnvConfig, workers: Workers | None = None) -> Task:
+    if config.name in BUILT_IN_SETTINGS:
+        family = config.name.partition("_")[0]
+        if simulated := SIMULATED.get(family):
+            return simulated(config, workers or Workers(SimulatorConfig()))
+        return FrozenLake(config) if family == "frozenlake" else Sokoban(config)
+    try:
+        kind = pkgutil.resolve_name(config.task) if config.task else GymTask
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"cannot import data.env.task {config.task}: {error}") from error
+    if not (isinstance(kind, type) and issubclass(kind, GymTask)):
+        raise UserError(f"data.env.task {config.task} is not a subclass of GymTask")
+    return kind(config)

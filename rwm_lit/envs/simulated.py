@@ -1,4 +1,4 @@
-"""What the 3D tasks share: environments that live in workers and speak through `info`."""
+"""What the 3D tasks share: environments that run in workers and report through `info`."""
 
 import importlib
 from abc import abstractmethod
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 INSTALL = "in the project's folder, run: make simulators"
 MAX_DRAWS = 10_000
-THREADS_A_WORKER = 4  # so that one seldom idles while all threads wait for another
+THREADS_PER_WORKER = 4  # so that one seldom idles while all threads wait for another
 
 
 def optional(module: str, extra: str) -> ModuleType:
@@ -89,18 +89,18 @@ class SimulatedTask(Task):
 
     def __init__(self, config: EnvConfig, workers: Workers, pixels: int) -> None:
         super().__init__(config, size=8)
-        self._workers, self.threads = workers, THREADS_A_WORKER * workers.count
+        self._workers, self.threads = workers, THREADS_PER_WORKER * workers.count
         self._pixels = config.frame_pixels or pixels
 
-    def rules(self, split: Split) -> dict[str, Any]:
-        return super().rules(split) | {"frame_pixels": self._pixels}
+    def protocol(self, split: Split) -> dict[str, Any]:
+        return super().protocol(split) | {"frame_pixels": self._pixels}
 
     def make_env(self, split: Split) -> RemoteEnv:
         arguments = self._arguments(split)
-        return self._workers.lend(self.env_id, split=split, pixels=self._pixels, **arguments)
+        return self._workers.acquire(self.env_id, split=split, pixels=self._pixels, **arguments)
 
-    def put_back(self, env: RemoteEnv) -> None:
-        self._workers.take_back(env)
+    def release(self, env: RemoteEnv) -> None:
+        self._workers.release(env)
 
     def distinct_levels(self, split: Split, count: int) -> list[str]:
         levels, rng = dict[str, None](), np.random.default_rng(0)
@@ -112,7 +112,7 @@ class SimulatedTask(Task):
 
     @abstractmethod
     def _arguments(self, split: Split) -> dict[str, Any]:
-        """For the environment, beside its split and pixels."""
+        """The environment's arguments, apart from its split and pixels."""
 
     @abstractmethod
     def _draw_level(self, split: Split, rng: np.random.Generator) -> str: ...

@@ -1,8 +1,8 @@
-"""A task: the language around an environment, its truth, and the scores that frame a result."""
+"""A task: an environment with its actions, ground truth, levels and baselines."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any, Literal, get_args
@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from rwm_lit.config import FILE_SETTINGS, EnvConfig, settings_of
-from rwm_lit.envs.actions import Actions, Moves
+from rwm_lit.envs.actions import Actions
 from rwm_lit.episode import Action, Truth
 from rwm_lit.errors import UserError
 
@@ -56,13 +56,13 @@ HELD = Kind("held", (), weight=0.2, count=1, measure="name")  # what a gripper h
 
 
 def facts_in(text: str) -> frozenset[str]:
-    """A description's phrases, whatever their order, case and spacing."""
+    """A description's set of phrases, with case and spacing normalized."""
     phrases = text.casefold().replace(";", ",").replace("\n", ",").split(",")
     return frozenset(filter(None, (" ".join(p.split()).strip(" .") for p in phrases)))
 
 
 class Task(ABC):
-    """Its environments observe frames, report `info["success"]`, and name their `level` as text."""
+    """Its environments observe frames, report `info["success"]`, and have a `level` as text."""
 
     actions: Actions
     family = ""  # its section in the prompt templates
@@ -72,14 +72,14 @@ class Task(ABC):
     kinds: tuple[Kind, ...]  # empty if there are no true descriptions to judge by
     alpha, turn_gamma = 0.05, 0.95
     sample_turns = 1024  # of random play, from which `tiny` takes its phrases and colours
-    threads = 0  # that may step its environments at once, if those live in other processes
+    threads = 0  # how many environments may step at once, if they live in other processes
 
     def __init__(self, config: EnvConfig, size: int) -> None:
         self.config, self.name = config, config.name
         self.size, self.max_turns = config.size or size, config.turn_limit
         self.cells = self.size  # a side of each frame; by default each gets one image token
 
-    def rules(self, split: Split) -> dict[str, Any]:
+    def protocol(self, split: Split) -> dict[str, Any]:
         """The settings that decide scores on a split's levels, with defaults filled in."""
         config = self.config
         filled = {"size": self.size, "max_turns": self.max_turns}
@@ -87,20 +87,22 @@ class Task(ABC):
         deciding = set(settings_of(self.name)) - {"tile_pixels", *FILE_SETTINGS}
         return {k: x for k, x in rules.items() if k in deciding and x is not None}
 
-    def seen_in_training(self, split: Split, trained: EnvConfig) -> Sequence[str]:
-        """The scenes of this split that a run with those settings has trained in."""
-        return ()
+    def check_unseen(self, split: Split, trained: Mapping[str, Any]) -> None:  # noqa: B027
+        """Refuse to score a run with the settings `trained` on levels that it trained on."""
+
+    def notes(self) -> list[str]:
+        """Warnings to show when training starts."""
+        return []
 
     def briefing(self, env: Any) -> str:
-        """What a turn's prompt says of this level."""
+        """The part of a turn's prompt that depends on the level, such as an instruction."""
         return ""
 
     def phrases(self) -> Iterable[str]:
-        """Text that a little random play may miss, for `tiny`'s vocabulary."""
+        """Text for `tiny`'s vocabulary that a little random play may miss."""
         return ()
 
     def random_action(self, env: Any, rng: np.random.Generator) -> Action:
-        assert isinstance(self.actions, Moves)
         return int(rng.integers(len(self.actions.names)))
 
     def intent(self, action: Action, truth: Truth) -> str:
@@ -114,8 +116,8 @@ class Task(ABC):
     @abstractmethod
     def make_env(self, split: Split) -> Any: ...
 
-    def put_back(self, env: Any) -> None:  # noqa: B027
-        """Its episode is over."""
+    def release(self, env: Any) -> None:  # noqa: B027
+        """Take back an environment whose episode is over."""
 
     @abstractmethod
     def truth(self, env: Any) -> Truth: ...
@@ -126,8 +128,12 @@ class Task(ABC):
 
     @abstractmethod
     def distinct_levels(self, split: Split, count: int) -> list[str]:
-        """The same levels for every run with these settings, none of them twice."""
+        """Up to `count` different levels. Every run with these settings gets the same ones."""
 
-    @abstractmethod
-    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
-        """What scripted policies score on these levels."""
+    def exact_baselines(self, levels: Sequence[str]) -> dict[str, float]:
+        """The success rates of scripted policies, where they can be computed without playing."""
+        return {}
+
+    def sampled_baselines(self) -> Mapping[str, "Task"]:
+        """The scripted policies whose success must be sampled, and a cheap copy of this task."""
+        return {}

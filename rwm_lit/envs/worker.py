@@ -1,4 +1,4 @@
-"""A worker's side: it hosts several environments, and ends with its connection."""
+"""A worker process. It hosts several environments, and exits when its connection closes."""
 
 import os
 import pickle

@@ -1,6 +1,5 @@
 """Simulators in processes of their own, which may crash or hang without taking the run along."""
 
-import logging
 import os
 import pickle
 import signal
@@ -15,16 +14,14 @@ from contextlib import suppress
 from typing import Any
 
 from rwm_lit.config import SimulatorConfig
-from rwm_lit.errors import SimulatorCrash, UserError
-
-log = logging.getLogger(__name__)
+from rwm_lit.errors import SimulatorCrash, UserError, log
 
 START_DEADLINES = 10  # a process's first call loads the simulator, and AI2-THOR downloads itself
-MOST_WORKERS = 4  # unless asked for: each can cost over 1 GB
+MAX_WORKERS = 4  # unless asked for: each can cost over 1 GB
 
 
 class Process:
-    """Serves one call at a time, and is never used again after a crash."""
+    """A worker process. It serves one call at a time, and is dropped after a crash."""
 
     def __init__(self, deadline: float) -> None:
         ours, theirs = socket.socketpair()
@@ -81,29 +78,33 @@ def _kill(child: "subprocess.Popen[bytes]", *files: Any) -> None:
 
 
 class Workers:
-    """Processes start when they are first needed, and one that has failed is replaced."""
+    """A pool of worker processes. They start on demand, and a failed one is replaced."""
 
     def __init__(self, config: SimulatorConfig) -> None:
         self.config, self._lock = config, threading.Lock()
-        self.count = config.workers or min(MOST_WORKERS, os.cpu_count() or 1)
-        self._stillborn: list[str] = []  # why the latest workers failed before their first answer
+        self.count = config.workers or min(MAX_WORKERS, os.cpu_count() or 1)
+        self._failed_starts: list[
+            str
+        ] = []  # why the latest workers failed before their first answer
         # Each simulator has its own, since their graphics drivers cannot share a process.
         self.processes: defaultdict[str, list[Process]] = defaultdict(list)
 
-    def lend(self, env_id: str, **arguments: Any) -> "RemoteEnv":
+    def acquire(self, env_id: str, **arguments: Any) -> "RemoteEnv":
         with self._lock:
             for failed in (process for process in self.processes[env_id] if process.failure):
-                self._stillborn = [] if failed.answered else [*self._stillborn, failed.failure]
+                self._failed_starts = (
+                    [] if failed.answered else [*self._failed_starts, failed.failure]
+                )
             own = self.processes[env_id] = [p for p in self.processes[env_id] if not p.failure]
-            if len(self._stillborn) > self.count:
-                raise UserError(f"{env_id} cannot start: {self._stillborn[-1]}")
+            if len(self._failed_starts) > self.count:
+                raise UserError(f"{env_id} cannot start: {self._failed_starts[-1]}")
             if len(own) < self.count and all(process.episodes for process in own):
                 own.append(Process(self.config.deadline))
             process = min(own, key=lambda process: process.episodes)
             process.episodes += 1
         return RemoteEnv(process, env_id, arguments)
 
-    def take_back(self, env: "RemoteEnv") -> None:
+    def release(self, env: "RemoteEnv") -> None:
         with self._lock:
             env.process.episodes -= 1
         with suppress(SimulatorCrash):  # its episode is whole all the same

@@ -1,1 +1,1 @@
-"""Playing test levels with any policy, and the result file that records it."""
+"""Evaluating a policy, and reporting and viewing the results."""

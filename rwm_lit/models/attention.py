@@ -1,7 +1,7 @@
 """Attention over packed tokens.
 
-Every forward pass here is one long row with no padding. transformers hands each attention call to
-`_dispatch`, and the `layout` passed to the model says which tokens see which.
+Every forward pass is one packed sequence without padding. transformers hands each attention call
+to `_dispatch`, and the `layout` passed to the model says which tokens see which.
 """
 
 from collections.abc import Sequence
@@ -49,43 +49,43 @@ class Segments:
         return flat if self.even else flat.index_select(0, self._kept)
 
 
-class SharedOpening:
-    """An opening, computed once, and then rows that each see it and their own past."""
+class SharedPrefix:
+    """A prefix that is computed once, and sequences that each see it and their own past."""
 
-    def __init__(self, opening: int, rows: Sequence[int], device: torch.device) -> None:
-        self._opening, self._rows = opening, Segments(rows, device)
-        self._mask = causal_lower_right(self._rows.longest, opening + self._rows.longest)
+    def __init__(self, prefix: int, rows: Sequence[int], device: torch.device) -> None:
+        self._prefix, self._rows = prefix, Segments(rows, device)
+        self._mask = causal_lower_right(self._rows.longest, prefix + self._rows.longest)
         # The CPU's kernel skips future blocks only in a square. Long rows repay the repeat.
-        self._repeat_opening = device.type == "cpu" and self._rows.longest > CPU_BLOCK + opening
+        self._repeat_prefix = device.type == "cpu" and self._rows.longest > CPU_BLOCK + prefix
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if query.is_cuda and query.dtype == torch.float32:  # no fused kernel shares fp32 keys
             key, value = (
                 x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
             )
-        sizes = [self._opening, len(query) - self._opening]
-        openings, rows = zip(*(x.split(sizes) for x in (query, key, value)), strict=True)
-        q0, k0, v0 = (x.transpose(0, 1)[None] for x in openings)
+        sizes = [self._prefix, len(query) - self._prefix]
+        prefixs, rows = zip(*(x.split(sizes) for x in (query, key, value)), strict=True)
+        q0, k0, v0 = (x.transpose(0, 1)[None] for x in prefixs)
         q, k, v = map(self._rows.pad, rows)
         k, v = _behind(k0, k), _behind(v0, v)
         attend = partial(sdpa, scale=layer.scaling, enable_gqa=True)
         if query.is_cpu and query.dtype == torch.bfloat16 and k.shape[2] <= UNFUSED_KEYS:
-            opening, rest = _unfused(q0, k0, v0, layer.scaling), _unfused(q, k, v, layer.scaling)
-        elif self._repeat_opening:
-            opening, rest = attend(_behind(q0, q), k, v, is_causal=True).split(
-                [self._opening, self._rows.longest], dim=2
+            prefix, rest = _unfused(q0, k0, v0, layer.scaling), _unfused(q, k, v, layer.scaling)
+        elif self._repeat_prefix:
+            prefix, rest = attend(_behind(q0, q), k, v, is_causal=True).split(
+                [self._prefix, self._rows.longest], dim=2
             )
         else:
-            opening, rest = attend(q0, k0, v0, is_causal=True), attend(q, k, v, self._mask)
-        return torch.cat([opening[0].transpose(0, 1), self._rows.unpad(rest)])
+            prefix, rest = attend(q0, k0, v0, is_causal=True), attend(q, k, v, self._mask)
+        return torch.cat([prefix[0].transpose(0, 1), self._rows.unpad(rest)])
 
 
-def _behind(opening: Tensor, rows: Tensor) -> Tensor:
-    return torch.cat([opening.expand(len(rows), -1, -1, -1), rows], dim=2)
+def _behind(prefix: Tensor, rows: Tensor) -> Tensor:
+    return torch.cat([prefix.expand(len(rows), -1, -1, -1), rows], dim=2)
 
 
 def _unfused(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Causal, with the last query at the last key.
+    """Causal attention as plain matrix products, with the last query at the last key.
 
     The CPU's fused kernel works at fp32's speed, and plain bf16 products are several times as fast.
     """

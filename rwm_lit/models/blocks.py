@@ -1,16 +1,55 @@
-"""Compiling and recomputing, one transformer block at a time."""
+"""Sharding (FSDP2), compiling and recomputing, all applied to a network's blocks from outside."""
 
 import math
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
-from rwm_lit.models.networks import Backbone
+from rwm_lit.models.networks import Backbone, Critic
 
 # Blocks share their code, so it is compiled once for each network, mode and precision.
 VARIANTS = 64
+
+
+def shard(network: Backbone, mesh: DeviceMesh, shared: Collection[nn.Parameter]) -> None:
+    """Shard the network's own weights. The `shared` frozen ones stay unsharded, for sampling."""
+
+    def make_unit(module: nn.Module, dtype: torch.dtype) -> None:
+        policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
+        fully_shard(
+            module,
+            mesh=mesh,
+            mp_policy=policy,
+            ignored_params=set(shared),
+            reshard_after_forward=True,
+        )
+
+    # Vision blocks are no units of their own: a frozen tower is not run at all in training.
+    for block in network.family.text_blocks(network.model):
+        make_unit(block, network.dtype)
+    if isinstance(network, Critic):
+        make_unit(network.head, torch.float32)
+    make_unit(network, network.dtype)
+
+
+def unsharded(tensor: Tensor) -> Tensor:
+    """The full tensor, gathered from its shards. Every rank must call this."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def sharded_like(weight: Tensor, tensor: Tensor) -> Tensor:
+    """This rank's part of a tensor that every rank holds in full."""
+    if not isinstance(weight, DTensor):
+        return tensor
+    part = distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
+    return part.clone()  # or the part could keep the whole alive
 
 
 def compile_blocks(network: Backbone) -> None:

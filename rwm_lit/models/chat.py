@@ -1,6 +1,6 @@
 """A conversation as tokens, in the model's own chat template.
 
-The template is rendered once around stand-ins and cut into parts. An episode's buffer is then
+The template is rendered once around placeholders and cut into parts. An episode's buffer is then
 built by appending, so that sampled ids are never decoded and tokenized again.
 """
 
@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from rwm_lit.errors import UserError
 from rwm_lit.models.family import Family
 
-SYSTEM, USER, REPLY = "\ue000", "\ue001", "\ue002"  # private-use characters, as stand-ins
+SYSTEM, USER, REPLY = "\ue000", "\ue001", "\ue002"  # private-use characters, as placeholders
 
 
 class Chat:
@@ -42,24 +42,24 @@ class Chat:
         if end not in self._controls:
             raise UserError("the model's chat template does not end replies with a control token")
         self.end_id = self._controls[end][0]
-        self._opening, self._first_turn = self._cut(first, image)
-        self._text_opening, self._text_turn = self._cut(self._render(SYSTEM, [USER], False), USER)
+        self._prefix, self._first_turn = self._cut(first, image)
+        self._text_prefix, self._text_turn = self._cut(self._render(SYSTEM, [USER], False), USER)
         after_text = self._render(SYSTEM, [USER, REPLY, USER], image=False).split(REPLY)[1]
         self._later_text_turn = self._split(after_text)[1:]
 
         unused = range(self._text.get_vocab_size(), family.config.text_config.vocab_size)
         self.banned_ids = [*sorted(special - {self.end_id}), *unused]
 
-    def opening(self, system: str, image: bool = True) -> list[int]:
-        return self._fill(self._opening if image else self._text_opening, SYSTEM, system)
+    def prefix(self, system: str, image: bool = True) -> list[int]:
+        return self._fill(self._prefix if image else self._text_prefix, SYSTEM, system)
 
     def turn(self, text: str, last_reply: list[int] | None) -> list[int]:
-        """From the end of the last reply, or of the opening, to the start of the next reply."""
+        """A user turn's tokens, from the end of the last reply to the start of the next."""
         parts = self._later_turn if last_reply else self._first_turn
         return self._missing_end(last_reply) + self._fill(parts, USER, text)
 
     def question(self, text: str, last_reply: list[int] | None = None) -> list[int]:
-        """A turn without an image."""
+        """The tokens of a user turn that has no image."""
         parts = self._later_text_turn if last_reply else self._text_turn
         return self._missing_end(last_reply) + self._fill(parts, USER, text)
 
@@ -77,10 +77,10 @@ class Chat:
     def verify(self, system: str, user: str, reply: str) -> None:
         """Check our buffer against the model's own template and processor."""
         whole = self.reply(reply)
-        ours = self.opening(system) + self.turn(user, None) + whole + self.turn(user, whole)
+        ours = self.prefix(system) + self.turn(user, None) + whole + self.turn(user, whole)
         ours += whole[:-1] + self.turn(user, whole[:-1])  # cut at the length limit
         theirs = self._process(self._render(system, [user, reply, user, reply, user]), images=3)
-        ours_text = self.opening(system, image=False) + self.question(user)
+        ours_text = self.prefix(system, image=False) + self.question(user)
         ours_text += whole + self.question(user, whole)
         theirs_text = self._process(self._render(system, [user, reply, user], False), images=0)
         if ours != theirs or ours_text != theirs_text:
@@ -121,10 +121,10 @@ class Chat:
         cut = next(i for i, part in enumerate(parts) if marker in part)
         return parts[:cut], parts[cut:]
 
-    def _fill(self, parts: list[str], stand_in: str, text: str) -> list[int]:
+    def _fill(self, parts: list[str], placeholder: str, text: str) -> list[int]:
         ids = []
         for part in parts:
-            ids += self._controls.get(part) or self.encode(part.replace(stand_in, text))
+            ids += self._controls.get(part) or self.encode(part.replace(placeholder, text))
         return ids
 
     def encode(self, text: str) -> list[int]:

@@ -61,12 +61,12 @@ class Family(ABC):
             raise UserError("the model's image processor does more than rescale and normalize")
 
     @property
-    def patches_a_token(self) -> int:
+    def patches_per_token(self) -> int:
         return int(self.token_pixels // self.config.vision_config.patch_size) ** 2
 
     @abstractmethod
     def save_processor(self, folder: Path) -> None:
-        """As the stock processor, set to scale a square frame as `scaled` does."""
+        """Save a stock processor that scales a square frame as `scaled` does."""
 
     def tune(self, model: Any) -> None:  # noqa: B027
         """Swap slow layers for equal ones."""
@@ -91,7 +91,7 @@ class Family(ABC):
 
     @abstractmethod
     def position_ids(self, positions: Tensor) -> Tensor:
-        """[axes, tokens] in the shape that the text model takes."""
+        """Reshape [axes, tokens] to what the text model takes."""
 
     @abstractmethod
     def encode(self, model: Any, pixels: Tensor) -> Tensor:

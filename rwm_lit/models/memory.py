@@ -1,13 +1,13 @@
-"""How many bytes each phase of a run holds on one device. These are sums, not measurements."""
+"""An estimate of the bytes that each phase of a run holds on one device."""
 
 import math
 from dataclasses import dataclass
 
 from rwm_lit.config import BackboneConfig
-from rwm_lit.models.networks import LOGITS_A_CHUNK
+from rwm_lit.models.networks import LOGITS_PER_CHUNK
 from rwm_lit.models.size import Size, Tower
 
-PATCHES_A_BUDGETED_TOKEN = 4  # in a pass of the vision tower without gradients
+PATCHES_PER_BUDGETED_TOKEN = 4  # in a pass of the vision tower without gradients
 MOMENT_BYTES = {32: 8.0, 8: 2 + 8 / 256}  # AdamW's two, with a scale for each block of 256
 NF4_BYTES = 0.5 + 4 / 64
 PINNED_EXCESS = 1.5  # torch rounds each pinned block up to a power of two
@@ -16,10 +16,10 @@ LOGIT_BYTES = 24  # a chunk's logits, log-probabilities, probabilities and their
 
 @dataclass(frozen=True)
 class Workload:
-    """Tokens at their most, when every reply reaches its limit."""
+    """The longest token counts of a run, when every reply reaches its limit."""
 
-    training_row: int
-    sampled_row: int  # validation's replies may be longer
+    training_sequence: int
+    sampled_sequence: int  # validation's replies may be longer
     turn_prompt: int
     image: int
     warm_start: bool = False
@@ -28,7 +28,7 @@ class Workload:
 
     @classmethod
     def least(cls, training: bool = True, critic: bool = True) -> "Workload":
-        """For a refusal that need not wait for the model's tokenizer."""
+        """The smallest workload, to refuse a model that cannot fit before its tokenizer loads."""
         return cls(1, 1, turn_prompt=1, image=0, training=training, critic=critic)
 
 
@@ -44,38 +44,41 @@ class Footprint:
     size: Size
     backbone: BackboneConfig
     workload: Workload
-    narrow: int  # bytes a number in arithmetic
+    itemsize: int  # of the compute dtype
     token_budget: int
     ranks: int
 
     def peak(self, savings: Savings) -> float:
-        """The largest phase, with room for one row in the sampler's cache."""
-        one_row = self.workload.sampled_row * self.cache_a_token
-        phases = [self.sampling(savings) + one_row, self.update(savings) * self.workload.training]
-        if self.workload.warm_start:  # of the actor alone, whole, with 32-bit moments
-            whole = self._frozen * self.narrow + self._trained * (16 + self.narrow)
-            phases.append(whole + self.activations(savings.recompute))
+        """The largest phase, with room for one sequence in the KV cache."""
+        one_sequence = self.workload.sampled_sequence * self.cache_per_token
+        phases = [
+            self.sampling(savings) + one_sequence,
+            self.update(savings) * self.workload.training,
+        ]
+        if self.workload.warm_start:  # of the actor alone, unsharded, with 32-bit moments
+            unsharded = self._frozen * self.itemsize + self._trained * (16 + self.itemsize)
+            phases.append(unsharded + self.activations(savings.recompute))
         return max(phases)
 
     def sampling(self, savings: Savings) -> float:
-        """Without the cache, which gets what is left."""
+        """The bytes during a rollout, without the KV cache, which gets what is left."""
         idle = 0 if savings.offload else self._state(savings)
-        copy = self._trained * self.narrow if self.narrow < 4 or self.ranks > 1 else 0
+        copy = self._trained * self.itemsize if self.itemsize < 4 or self.ranks > 1 else 0
         text, vision, tokens = self.size.text, self.size.vision, self._pass_tokens
-        patches = self.token_budget * PATCHES_A_BUDGETED_TOKEN
+        patches = self.token_budget * PATCHES_PER_BUDGETED_TOKEN
         one_block = max(tokens * self._block(text), patches * self._block(vision))
         return self._weights + idle + copy + one_block + self._logits
 
     def update(self, savings: Savings) -> float:
-        """One network at a time has gradients."""
+        """The bytes during an update, when one network at a time has gradients."""
         idle = 0 if savings.offload else self._state(savings) - self._moments(savings)
         gradients = 4 * self._trained / self.ranks
         working: float
         if self.ranks == 1:
-            working = self._trained * self.narrow * (self.narrow < 4)  # autocast's copies
+            working = self._trained * self.itemsize * (self.itemsize < 4)  # autocast's copies
         else:  # gathered weights, and their gradients before and during reduction
             in_other_blocks = self._trained_in_blocks * max(0, 1 - 2 / self.size.text.blocks)
-            working = (self._trained - in_other_blocks) * (2 * self.narrow + 4)
+            working = (self._trained - in_other_blocks) * (2 * self.itemsize + 4)
         held = self._weights + idle + self._moments(savings) + gradients + working
         return held + self.activations(savings.recompute) + self._logits
 
@@ -85,7 +88,7 @@ class Footprint:
         kept = self._kept(self.size.text, tokens, recompute)
         if self.backbone.train_vision:
             images = tokens // self.workload.turn_prompt
-            patches = images * self.workload.image * self.size.patches_a_token
+            patches = images * self.workload.image * self.size.patches_per_token
             kept += self._kept(self.size.vision, patches, recompute)
         return kept
 
@@ -99,8 +102,8 @@ class Footprint:
         return PINNED_EXCESS * self._state(savings) * savings.offload
 
     @property
-    def cache_a_token(self) -> int:
-        return self.size.cached_numbers * self.narrow
+    def cache_per_token(self) -> int:
+        return self.size.cached_numbers * self.itemsize
 
     @property
     def _trained_in_blocks(self) -> int:
@@ -120,22 +123,22 @@ class Footprint:
 
     @property
     def _weights(self) -> float:
-        """Actor's and critic's own, and the frozen ones that all networks share."""
-        saved = self.size.projections * (self.narrow - NF4_BYTES) * self.backbone.nf4
+        """The bytes of the actor's and critic's weights, and of the frozen ones that they share."""
+        saved = self.size.projections * (self.itemsize - NF4_BYTES) * self.backbone.nf4
         own = self._learners * 4 * self._trained / self.ranks
-        return own + self._frozen * self.narrow - saved
+        return own + self._frozen * self.itemsize - saved
 
     @property
     def _reference(self) -> float:
-        return self._trained * self.narrow / self.ranks
+        return self._trained * self.itemsize / self.ranks
 
     @property
     def _pass_tokens(self) -> int:
-        return max(self.token_budget, self.workload.training_row)
+        return max(self.token_budget, self.workload.training_sequence)
 
     @property
     def _logits(self) -> int:
-        return min(LOGITS_A_CHUNK, self._pass_tokens * self.size.vocabulary) * LOGIT_BYTES
+        return min(LOGITS_PER_CHUNK, self._pass_tokens * self.size.vocabulary) * LOGIT_BYTES
 
     @property
     def _learners(self) -> int:
@@ -150,9 +153,9 @@ class Footprint:
 
     def _block(self, tower: Tower) -> int:
         """Bytes a token that one uncompiled block keeps. Its two norms work in fp32."""
-        return tower.width * (8 + 11 * self.narrow) + tower.mlp_width * 4 * self.narrow
+        return tower.width * (8 + 11 * self.itemsize) + tower.mlp_width * 4 * self.itemsize
 
     def _kept(self, tower: Tower, tokens: int, recompute: float) -> int:
         recomputed = math.ceil(recompute * tower.blocks)
-        whole = max(1, tower.blocks - recomputed)
-        return tokens * (whole * self._block(tower) + recomputed * tower.width * self.narrow)
+        stored = max(1, tower.blocks - recomputed)
+        return tokens * (stored * self._block(tower) + recomputed * tower.width * self.itemsize)

@@ -1,7 +1,5 @@
 """Actor and critic: a transformers model, fed packed tokens, under a head."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -15,13 +13,13 @@ from torch.utils.checkpoint import checkpoint
 from rwm_lit.models.attention import Layout
 from rwm_lit.models.family import Family
 
-LOGITS_A_CHUNK = 2**26
+LOGITS_PER_CHUNK = 2**26
 BANNED = -1e9  # not -inf, which would make the entropy NaN
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """Rows laid end to end."""
+    """Packed sequences, without padding."""
 
     ids: Tensor  # [tokens]
     positions: Tensor  # [axes, tokens]
@@ -30,15 +28,15 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows to score, and the generated tokens in them."""
+    """A micro-batch: packed sequences, their images, and their generated tokens."""
 
     tokens: Tokens
-    pictures: Tensor | None  # [distinct images, ...]
-    encoded: bool  # whether `pictures` has been through the vision tower
-    picture_order: Tensor  # [images]
+    images: Tensor | None  # [distinct images, ...]
+    encoded: bool  # whether `images` has been through the vision tower
+    image_order: Tensor  # [images]
     before_generated: Tensor  # [generated]: the token that each one was predicted from
     generated_ids: Tensor  # [generated]
-    slots: Tensor  # [generated]: each one's index among all of the rollout's
+    token_indices: Tensor  # [generated]: each one's index among all of the rollout's
 
 
 class Backbone(nn.Module):
@@ -58,11 +56,11 @@ class Backbone(nn.Module):
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def place(
-        self, rows: Sequence[list[int]], starts: Sequence[int]
+        self, sequences: Sequence[list[int]], starts: Sequence[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Packed ids, their positions, and the position that follows each row."""
-        ids = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
-        lengths = torch.tensor([len(row) for row in rows])
+        """Packed ids, their positions, and the position that follows each sequence."""
+        ids = torch.from_numpy(np.fromiter(chain.from_iterable(sequences), np.int64))
+        lengths = torch.tensor([len(ids) for ids in sequences])
         offsets = self.family.image_offsets()
         in_image = ids == self.family.config.image_token_id
         index = (in_image.cumsum(0) - 1) % offsets.shape[1]
@@ -95,10 +93,10 @@ class Backbone(nn.Module):
 
     def states(self, batch: Batch) -> Tensor:
         """The hidden state before each generated token."""
-        features = batch.pictures
+        features = batch.images
         if features is not None:
             features = features if batch.encoded else self.encode(features)
-            features = features.index_select(0, batch.picture_order)
+            features = features.index_select(0, batch.image_order)
         return self.hidden(batch.tokens, features).index_select(0, batch.before_generated)
 
 
@@ -131,7 +129,7 @@ class Actor(Backbone):
             chosen = log_probs.gather(1, ids if ids.ndim == 2 else ids[:, None]).view_as(ids)
             return chosen, -(log_probs.exp() * log_probs).sum(1) if entropy else hidden.new_empty(0)
 
-        size = LOGITS_A_CHUNK // len(self.ban)
+        size = LOGITS_PER_CHUNK // len(self.ban)
         if len(ids) <= size:
             return chunk(hidden, ids)
         parts = zip(hidden.split(size), ids.split(size), strict=True)

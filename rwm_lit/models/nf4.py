@@ -1,7 +1,7 @@
 """QLoRA's frozen weights: four bits each, through bitsandbytes."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from peft.tuners.lora import LoraLayer
@@ -30,22 +30,17 @@ class NF4Linear(nn.Module):
         self._state = state
         state.absmax = self.scales
 
-    def widened(self) -> nn.Linear:
+    def dequantized(self) -> nn.Linear:
         """The plain layer that computes the same."""
         from bitsandbytes.functional import dequantize_4bit
 
         linear = nn.Linear(1, 1, device="meta")
-        linear.weight, linear.bias = (
-            nn.Parameter(dequantize_4bit(self.packed, self._state)),
-            self.bias,
-        )
+        linear.weight = nn.Parameter(dequantize_4bit(self.packed, self._state))
+        linear.bias = self.bias
         return linear
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self._matmul(
-            inputs.to(self._dtype), self.packed, self._state, bias=self.bias
-        )
-        return outputs
+    def forward(self, inputs: Tensor) -> Any:
+        return self._matmul(inputs.to(self._dtype), self.packed, self._state, bias=self.bias)
 
 
 def quantize(networks: Iterable[nn.Module], device: torch.device) -> None:

@@ -15,11 +15,11 @@ from rwm_lit.config import BackboneConfig, EngineConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.memory import Footprint, Savings, Workload
 from rwm_lit.models.size import Size
-from rwm_lit.models.tiny import TINY
+from rwm_lit.models.sources import source_of
 
 T = TypeVar("T")
 
-USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the sums miss
+USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the estimate misses
 RECOMPUTE_SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
 
 
@@ -32,7 +32,7 @@ class Machine:
 
     @property
     def memory(self) -> float:
-        """For one rank."""
+        """The bytes that one rank has."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_properties(self.device).total_memory
         return psutil.virtual_memory().total / self.local_ranks
@@ -44,7 +44,7 @@ class Machine:
             native = torch.cuda.get_device_properties(self.device).major >= 8
         else:
             native = torch.cpu._is_avx512_bf16_supported()
-        return torch.bfloat16 if native and backbone.name != TINY else torch.float32
+        return torch.bfloat16 if native and not source_of(backbone).from_scratch else torch.float32
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan:
     token_budget: int
     parallel_episodes: int
     cache_tokens: int  # what the sampler's cache may hold, over all rows
-    peak: float  # bytes, by the sums, before the cache
+    peak: float  # estimated bytes, without the KV cache
     checkpoint_bytes: float
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Plan:
 def make_plan(
     engine: EngineConfig, backbone: BackboneConfig, size: Size, workload: Workload, machine: Machine
 ) -> Plan:
-    """With the first choice of savings that fits."""
+    """The plan with the fewest memory savings that fits the machine."""
     on_gpu, dtype = machine.device.type == "cuda", machine.compute_dtype(backbone)
     _refuse_unsupported(engine, machine)
     footprint = Footprint(
@@ -95,23 +95,23 @@ def make_plan(
             f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
             f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
         )
-    worth_compiling = on_gpu and workload.training and backbone.name != TINY and _has_toolchain()
+    worth_compiling = on_gpu and workload.training and not source_of(backbone).from_scratch
     return Plan(
         machine,
         dtype,
         savings,
-        compile=worth_compiling if engine.compile is None else engine.compile,
+        compile=worth_compiling and _has_toolchain() if engine.compile is None else engine.compile,
         capture=on_gpu if engine.capture is None else engine.capture,
         token_budget=engine.token_budget,
         parallel_episodes=engine.parallel_episodes,
-        cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_a_token),
+        cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_per_token),
         peak=peaks[savings],
         checkpoint_bytes=footprint.checkpoint(savings),
     )
 
 
 def _choices(engine: EngineConfig, machine: Machine) -> Iterator[Savings]:
-    """8-bit moments change the updates, so they come last. 32-bit ones are slow to offload."""
+    """Savings in order of preference. 8-bit moments change the updates, so they come last."""
     for bits in _or_else(engine.optimizer_bits, [32] if machine.sharded else [32, 8]):
         on_one_gpu = machine.device.type == "cuda" and not machine.sharded
         may_offload = on_one_gpu and (bits == 8 or engine.optimizer_bits == 32)

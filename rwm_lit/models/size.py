@@ -28,7 +28,7 @@ class Size:
     projection_sides: int  # their inputs and outputs together: the parameters of rank-1 adapters
     vocabulary: int
     cached_numbers: int  # keys and values for one token
-    patches_a_token: int
+    patches_per_token: int
 
 
 PAPER_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
@@ -40,7 +40,7 @@ PAPER_SIZE = Size(
     projection_sides=1_870_848,
     vocabulary=151_936,
     cached_numbers=18_432,
-    patches_a_token=4,
+    patches_per_token=4,
 )
 
 
@@ -59,5 +59,5 @@ def size_of(family: Family) -> Size:
         projection_sides=sum(sum(matrix.shape) for matrix in matrices),
         vocabulary=text.vocab_size,
         cached_numbers=sum(2 * block.self_attn.k_proj.out_features for block in text_blocks),
-        patches_a_token=family.patches_a_token,
+        patches_per_token=family.patches_per_token,
     )

@@ -12,7 +12,6 @@ from transformers import PreTrainedTokenizerFast, Qwen2_5_VLConfig, Qwen2VLImage
 from rwm_lit.episode import Frame
 from rwm_lit.models.qwen import StillImageProcessor
 
-TINY = "tiny"
 PATCH, WIDTH = 8, 64
 CONTROL_TOKENS = (
     "<|im_start|>",
@@ -35,8 +34,8 @@ PHRASE = r"(?:</?[a-z]+>)+|\n|[^\w<\n]*\w[\w ]*|[^\w<\n]+|<"
 COORDINATE = re.compile(r"\S*\(-?\d+|,.-?(\d\d+|[06-9])")
 
 
-class Senses(TypedDict):
-    """How `tiny` reads text and colour. It belongs to the weights, so checkpoints hold it."""
+class ProcessorState(TypedDict):
+    """`tiny`'s vocabulary and colour statistics. Checkpoints hold them with the weights."""
 
     phrases: list[str]  # each gets a token of its own; any other text is spelled in bytes
     image_mean: list[float]
@@ -44,27 +43,29 @@ class Senses(TypedDict):
 
 
 def token_patterns(actions: Iterable[str]) -> list[str]:
-    """Action names are cut out first, so that each is one and the same token wherever it stands."""
+    """Patterns that split text into tokens. Action names go first, so each is always one token."""
     names = sorted(set(actions), key=lambda name: (-len(name), name))
     return [rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)", PHRASE]
 
 
-def senses_for(texts: Iterable[str], frames: Sequence[Frame], patterns: Sequence[str]) -> Senses:
+def fit_processor_state(
+    texts: Iterable[str], frames: Sequence[Frame], patterns: Sequence[str]
+) -> ProcessorState:
     splitter, roles = _splitter(patterns), ["system", "user", "assistant"]
     phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
     # A coordinate is spelled, so that one that was never seen is no stranger than the others.
     phrases = {phrase for phrase in phrases if not COORDINATE.fullmatch(phrase)}
     colours = np.concatenate([frame[::3, ::3].reshape(-1, 3) for frame in frames]) / 255
     # The median is the background, which then reads as zero and lets objects stand out.
-    return Senses(
+    return ProcessorState(
         phrases=sorted(phrases),
         image_mean=np.median(colours, axis=0).round(2).tolist(),
         image_std=colours.std(axis=0).clip(min=0.2).round(2).tolist(),
     )
 
 
-def tiny_processor(senses: Senses, patterns: Sequence[str]) -> StillImageProcessor:
-    tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *senses["phrases"]])
+def tiny_processor(state: ProcessorState, patterns: Sequence[str]) -> StillImageProcessor:
+    tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *state["phrases"]])
     backend = Tokenizer(BPE({token: i for i, token in enumerate(tokens)}, [], ignore_merges=True))
     backend.pre_tokenizer, backend.decoder = _splitter(patterns), decoders.ByteLevel()
     backend.add_special_tokens(list(CONTROL_TOKENS))
@@ -73,8 +74,8 @@ def tiny_processor(senses: Senses, patterns: Sequence[str]) -> StillImageProcess
         temporal_patch_size=1,
         merge_size=1,
         size={"shortest_edge": PATCH**2, "longest_edge": 2048**2},
-        image_mean=senses["image_mean"],
-        image_std=senses["image_std"],
+        image_mean=state["image_mean"],
+        image_std=state["image_std"],
     )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
     return StillImageProcessor(images, tokenizer, CHAT_TEMPLATE)

@@ -1,1 +1,1 @@
-"""The dense rewards: the retrospective scorer and the judge."""
+"""The dense rewards, which are added to the environment's after a rollout."""

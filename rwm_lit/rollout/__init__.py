@@ -1,1 +1,1 @@
-"""Sampling episodes, and packing them for training."""
+"""Playing episodes, and packing them into micro-batches."""

@@ -1,6 +1,4 @@
-"""From episodes to micro-batches: packed rows behind one copy of their opening."""
-
-from __future__ import annotations
+"""From episodes to micro-batches: packed sequences behind one copy of their prefix."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,117 +7,138 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from rwm_lit import ranks
-from rwm_lit.episode import Episode, Pictures, Rollout
-from rwm_lit.models.attention import SharedOpening
+from rwm_lit.episode import Episode, Observation, Prompt, Turn, turns_of
+from rwm_lit.inference.images import ImageCache
+from rwm_lit.models.attention import SharedPrefix
 from rwm_lit.models.networks import Backbone, Batch, Tokens
-from rwm_lit.rollout.context import runs
+from rwm_lit.utils import distributed
+from rwm_lit.utils.chunks import token_chunks
+from rwm_lit.utils.timing import Timer
 
 
 @dataclass
-class Row:
-    """One context: an opening, and the tokens that follow it."""
+class Rollout:
+    """One iteration's episodes. Every rank has all of them, but images only for its `own`."""
 
-    opening: list[int]
+    episodes: list[Episode]
+    images: ImageCache
+    timer: Timer = field(default_factory=Timer)
+    own: Collection[int] | None = None  # None is all
+
+    def turns(self) -> list[Turn]:
+        return turns_of(self.episodes)
+
+
+@dataclass
+class TokenSequence:
+    """One context to train on: a prefix, and the tokens and images that follow it."""
+
+    prefix: list[int]
     ids: list[int] = field(default_factory=list)
     generated: list[int] = field(default_factory=list)  # indices into `ids`
-    pictures: list[int] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
 
-    def append(self, prompt: list[int], reply: list[int]) -> Row:
-        self.ids += prompt
+    def append(self, prompt: Prompt, reply: list[int]) -> "TokenSequence":
+        self.ids += prompt.ids
         self.generated += range(len(self.ids), len(self.ids) + len(reply))
         self.ids += reply
+        self.observations += prompt.observations
         return self
 
 
-def rows_of(episode: Episode) -> list[Row]:
-    """One for each window, as the sampler read it."""
-    rows = [Row(episode.opening_ids)]
+def sequences_of(episode: Episode) -> list[TokenSequence]:
+    """A sequence for each window of an episode, exactly as the sampler read it."""
+    sequences = [TokenSequence(episode.prefix_ids)]
     for turn in episode.turns:
         if turn.opens_window:
-            rows.append(Row(episode.opening_ids, pictures=rows[-1].pictures[-1:]))
-        rows[-1].append(turn.prompt_ids, turn.reply.ids).pictures.append(turn.picture)
-    return rows
+            carried = sequences[-1].observations[-1:]
+            sequences.append(TokenSequence(episode.prefix_ids, observations=carried))
+        sequences[-1].append(Prompt(turn.prompt_ids, [turn.observation]), turn.reply.ids)
+    return sequences
 
 
 class Batcher:
-    """Generated tokens are numbered through all rows, in order; `Batch.slots` holds the numbers."""
+    """Cuts sequences into micro-batches. Generated tokens are numbered through all of them."""
 
     def __init__(
         self,
         network: Backbone,
         token_budget: int,
-        groups: Sequence[Sequence[Row]],
-        pictures: Pictures,
+        groups: Sequence[Sequence[TokenSequence]],
+        images: ImageCache,
         own: Collection[int] | None = None,
     ) -> None:
-        """A group is an episode's rows. `own` names this rank's, if others are on other ranks."""
+        """A group is one episode's sequences. `own` names the groups that this rank computes."""
         self._network, self._budget, self._own = network, token_budget, own
-        self.device, self._pictures = network.device, pictures
-        self._rows = [row for group in groups for row in group]
-        self._first_rows = [0, *accumulate(map(len, groups))]
-        self._first_slots = [0, *accumulate(len(row.generated) for row in self._rows)]
+        self.device, self._images = network.device, images
+        self._sequences = [sequence for group in groups for sequence in group]
+        self._group_starts = [0, *accumulate(map(len, groups))]
+        self._token_starts = [0, *accumulate(len(s.generated) for s in self._sequences)]
+        local = (self._sequences[i] for i in self._indices(None, own))
+        images.add((o for sequence in local for o in sequence.observations), encode=images.frozen)
 
     @classmethod
-    def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> Batcher:
-        groups = [rows_of(episode) for episode in rollout.episodes]
-        return cls(network, token_budget, groups, rollout.pictures, rollout.own)
+    def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> "Batcher":
+        groups = [sequences_of(episode) for episode in rollout.episodes]
+        return cls(network, token_budget, groups, rollout.images, rollout.own)
 
-    def with_rows(self, groups: Sequence[Sequence[Row]]) -> Batcher:
-        """For other rows of the same episodes."""
-        return Batcher(self._network, self._budget, groups, self._pictures, self._own)
+    def __len__(self) -> int:
+        return len(self._group_starts) - 1
+
+    def with_groups(self, groups: Sequence[Sequence[TokenSequence]]) -> "Batcher":
+        """A batcher for other sequences of the same episodes."""
+        return Batcher(self._network, self._budget, groups, self._images, self._own)
 
     def generated(self, members: Iterable[int] | None = None) -> int:
         """How many generated tokens these groups hold, or all groups."""
-        return sum(len(self._rows[i].generated) for i in self._rows_in(members))
+        return sum(len(self._sequences[i].generated) for i in self._indices(members))
 
     def batches(self, members: Iterable[int] | None = None) -> Iterator[Batch]:
-        """Rows of like length go together, since attention alone pads them to the longest."""
-        rows, cuts = self._rows, []
-        by_opening: dict[tuple[int, ...], list[int]] = {}
-        for i in self._rows_in(members, self._own):
-            if rows[i].generated:
-                by_opening.setdefault(tuple(rows[i].opening), []).append(i)
-        for opening, order in by_opening.items():
-            order.sort(key=lambda i: len(rows[i].ids))
-            lengths = [len(rows[i].ids) for i in order]
-            cuts += [order[cut] for cut in runs(lengths, self._budget - len(opening))]
-        passes = len(cuts) if self._own is None else max(ranks.gather(len(cuts)))
-        for cut in cuts:
-            slots = (slot for i in cut for slot in range(*self._first_slots[i : i + 2]))
-            yield self._pack([rows[i] for i in cut], slots)
-        for _ in range(passes - len(cuts)):  # sharded ranks must all make the same passes
-            own = [rows[i] for i in self._rows_in(None, self._own)]
-            shortest = min(own or rows, key=lambda row: len(row.ids))
-            yield self._pack([replace(shortest, generated=[])], slots=())
+        """Sequences of similar length go together, since attention pads them to the longest."""
+        sequences, chunks = self._sequences, []
+        by_prefix: dict[tuple[int, ...], list[int]] = {}
+        for i in self._indices(members, self._own):
+            if sequences[i].generated:
+                by_prefix.setdefault(tuple(sequences[i].prefix), []).append(i)
+        for prefix, order in by_prefix.items():
+            order.sort(key=lambda i: len(sequences[i].ids))
+            lengths = [len(sequences[i].ids) for i in order]
+            chunks += [order[chunk] for chunk in token_chunks(lengths, self._budget - len(prefix))]
+        passes = len(chunks) if self._own is None else max(distributed.all_gather(len(chunks)))
+        for chunk in chunks:
+            tokens = (token for i in chunk for token in range(*self._token_starts[i : i + 2]))
+            yield self._pack([sequences[i] for i in chunk], tokens)
+        for _ in range(passes - len(chunks)):  # sharded ranks must all make the same passes
+            own = [sequences[i] for i in self._indices(None, self._own)]
+            shortest = min(own or sequences, key=lambda sequence: len(sequence.ids))
+            yield self._pack([replace(shortest, generated=[])], token_indices=())
 
-    def _rows_in(
+    def _indices(
         self, members: Iterable[int] | None, among: Collection[int] | None = None
     ) -> Iterator[int]:
-        for group in range(len(self._first_rows) - 1) if members is None else members:
+        for group in range(len(self)) if members is None else members:
             if among is None or group in among:
-                yield from range(*self._first_rows[group : group + 2])
+                yield from range(*self._group_starts[group : group + 2])
 
-    def _pack(self, rows: list[Row], slots: Iterable[int]) -> Batch:
-        opening, lengths, device = len(rows[0].opening), [len(row.ids) for row in rows], self.device
+    def _pack(self, sequences: list[TokenSequence], token_indices: Iterable[int]) -> Batch:
+        prefix, lengths = sequences[0].prefix, [len(sequence.ids) for sequence in sequences]
         ids, positions, _ = self._network.place(
-            [rows[0].opening, *(row.ids for row in rows)], [0, *[opening] * len(rows)]
+            [prefix, *(s.ids for s in sequences)], [0, *[len(prefix)] * len(sequences)]
         )
 
         def tensor(numbers: Iterable[int]) -> Tensor:
-            return torch.tensor(list(numbers), dtype=torch.long, device=device)
+            return torch.tensor(list(numbers), dtype=torch.long, device=self.device)
 
-        starts = zip(accumulate(lengths, initial=opening), rows, strict=False)
-        generated = tensor(start + i for start, row in starts for i in row.generated)
-        shown = [i for row in rows for i in row.pictures]
-        distinct = {picture: i for i, picture in enumerate(sorted(set(shown)))}
-        pictures = [self._pictures.tensors[i] for i in distinct]
+        starts = zip(accumulate(lengths, initial=len(prefix)), sequences, strict=False)
+        generated = tensor(start + i for start, sequence in starts for i in sequence.generated)
+        shown = [o for sequence in sequences for o in sequence.observations]
+        images, order = self._images.training_inputs(shown) if shown else (None, [])
         return Batch(
-            Tokens(ids, positions, SharedOpening(opening, lengths, device)),
-            pictures=torch.stack(pictures).to(device) if pictures else None,
-            encoded=self._pictures.encoded,
-            picture_order=tensor(distinct[picture] for picture in shown),
+            Tokens(ids, positions, SharedPrefix(len(prefix), lengths, self.device)),
+            images=None if images is None else images.to(self.device),
+            encoded=self._images.frozen,
+            image_order=tensor(order),
             before_generated=generated - 1,
             generated_ids=ids[generated],
-            slots=tensor(slots),
+            token_indices=tensor(token_indices),
         )

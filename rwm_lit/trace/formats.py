@@ -18,6 +18,10 @@ class Format:
             return "".join([*thoughts, answer])
         return f"<think>{''.join(thoughts)}</think>{answer}"
 
+    @property
+    def has_beliefs(self) -> bool:
+        return "observation" in self.fields
+
     def without(self, field: str) -> "Format":
         return Format(tuple(name for name in self.fields if name != field))
 

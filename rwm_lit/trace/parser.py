@@ -1,23 +1,24 @@
-"""From any text to a `Trace`, in one pass."""
+"""From any text to a `Trace`, and from a reply's tokens to the fields that they belong to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
-from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.envs.actions import Actions
-from rwm_lit.episode import Trace
+from rwm_lit.episode import MAX_SCORE, MIN_SCORE, Trace
 from rwm_lit.trace.formats import Format
 
 TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
 EMPTY_RETROSPECTION = re.compile(r"<retrospection>\s*</retrospection>")
 SCORE = re.compile(r"[-+]?\d")
 NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
+CHOICE_FIELDS = "think", "reasoning", "answer"
+BELIEF_FIELDS = "observation", "prediction"
 
 
 def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
-    """Read what can be read. If a field comes twice, the later one counts."""
+    """Read every field that is present. If a field comes twice, the later one counts."""
     if first_turn:  # when there is nothing to look back on
         text = EMPTY_RETROSPECTION.sub("", text)
     pieces = TAG.split(text)  # text, tag, text, ..., text
@@ -39,20 +40,13 @@ def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
     )
 
 
-def field_spans(text: str) -> Iterator[tuple[str, int, int]]:
-    """The name, start and end of each field's text, wherever `parse` would find one."""
-    for opening, closing in pairwise(TAG.finditer(text)):
-        if closing[0] == f"</{opening[0][1:]}":
-            yield opening[0][1:-1], opening.end(), closing.start()
-
-
 def parse_scores(text: str, action_names: Sequence[str]) -> list[int] | None:
     """One integer in range for each action: by name if all are named, and else in order."""
     text = text.replace("\N{MINUS SIGN}", "-").casefold()
     numbers = NUMBER.findall(text)
     if len(numbers) != len(action_names) or not all(map(SCORE.fullmatch, numbers)):
         return None
-    if not all(LOWEST <= int(number) <= HIGHEST for number in numbers):
+    if not all(MIN_SCORE <= int(number) <= MAX_SCORE for number in numbers):
         return None
     places = [text.find(name.casefold()) for name in action_names]
     order = range(len(places)) if -1 in places else map(sorted(places).index, places)
@@ -67,3 +61,14 @@ def _outline(pieces: list[str]) -> list[str | bool]:
 @cache
 def _outline_of(form: Format) -> list[str | bool]:
     return _outline(TAG.split(form.render(dict.fromkeys(form.fields, "text"))))
+
+
+def tokens_in(fields: Collection[str], pieces: Sequence[str]) -> list[bool]:
+    """For each token's text: whether it reaches into one of these fields, or ends it."""
+    text = "".join(pieces)
+    inside = bytearray(len(text))
+    for opening, closing in pairwise(TAG.finditer(text)):
+        if opening[0][1:-1] in fields and closing[0] == f"</{opening[0][1:]}":
+            start, end = opening.end(), closing.start()
+            inside[start : end + 1] = b"\1" * (end + 1 - start)
+    return [1 in inside[a:b] for a, b in pairwise(accumulate(map(len, pieces), initial=0))]

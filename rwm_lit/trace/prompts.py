@@ -11,11 +11,9 @@ import yaml
 from jinja2 import Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from rwm_lit.algo.scr import HIGHEST, LOWEST
 from rwm_lit.config import ScoreSource
-from rwm_lit.envs.actions import Actions, Skills
 from rwm_lit.envs.task import Task
-from rwm_lit.episode import Action, Truth
+from rwm_lit.episode import MAX_SCORE, MIN_SCORE, Action, Truth
 from rwm_lit.trace.formats import Format
 
 Templates = dict[str, Any]  # laid out as prompts.yaml is
@@ -29,7 +27,7 @@ def read_templates(name: str = "prompts.yaml") -> Templates:
 
 
 def without_examples(templates: Templates) -> Templates:
-    """For a model that a warm start teaches the format, where they would only cost tokens."""
+    """The templates without worked examples, which only cost tokens after a warm start."""
 
     def others(entries: Mapping[str, Any]) -> dict[str, Any]:
         return {name: entry for name, entry in entries.items() if name != "example"}
@@ -38,46 +36,62 @@ def without_examples(templates: Templates) -> Templates:
     return {"common": others(templates["common"]), "tasks": tasks}
 
 
-def true_retrospection(action: Action, actions: Actions) -> str:
-    if isinstance(actions, Skills):
-        return actions.text(action)
-    made = actions.steps(action)
-    return ", ".join(str(HIGHEST if i in made else LOWEST) for i in range(len(actions.moves)))
-
-
 @dataclass(frozen=True)
 class Prompts:
     task: Task
     form: Format
-    repeat_format: bool  # on every turn, as in the paper, or else only in the opening
+    repeat_format: bool  # on every turn, as in the paper, or else only in the system prompt
     window: int | None = None  # the most turns in the context
     templates: Templates = field(default_factory=cache(read_templates), compare=False)
 
     @property
-    def opening(self) -> str:
-        return str(self._variables["opening"])
+    def system(self) -> str:
+        return str(self._variables["system"])
 
     def turn(self, index: int, briefing: str = "", level: str = "") -> str:
         """The level picks the worked example, so that over many levels no action is favoured."""
-        example = self._example(index, zlib.crc32(level.encode()) + index)
+        move = (zlib.crc32(level.encode()) + index) % len(self.task.actions.moves)
+        example = self._examples[index > 0][move]
         return self._fill("turn", number=index + 1, briefing=briefing, example=example)
 
-    def scorer_opening(self, source: ScoreSource = "logits") -> str:
-        return str(self._variables[_scorer_entry(source) + "_opening"])
+    def scorer_system(self, source: ScoreSource = "logits") -> str:
+        return str(self._variables[_scorer_entry(source) + "_system"])
 
     def scorer(self, before: str, after: str, source: ScoreSource = "logits") -> str:
         return self._fill(_scorer_entry(source), before=before, after=after)
 
-    def reasoning(self, action: Action, truth: Truth) -> str:
-        return self._fill("reasoning", facts=truth.facts, action=self.task.intent(action, truth))
+    def true_reply(self, before: Truth, action: Action, after: Truth, last: Action | None) -> str:
+        """A reply that takes `action` and is true in every field. `last` is the previous action."""
+        task = self.task
+        reasoning = self._fill("reasoning", facts=before.facts, action=task.intent(action, before))
+        return self.form.render(
+            {
+                "think": reasoning,
+                "observation": before.description,
+                "retrospection": "none" if last is None else task.actions.retrospection(last),
+                "reasoning": reasoning,
+                "prediction": after.description,
+                "answer": task.actions.text(action),
+            }
+        )
 
-    def _example(self, turn: int, number: int) -> str:
-        if "example" not in self._entries:
-            return ""
+    @cached_property
+    def _examples(self) -> list[list[str]]:
+        """The worked example of each move, for the first turn and for later ones."""
         names = self.task.actions.moves
-        index, last = number % len(names), (number - 1) % len(names)
-        scores = ", ".join(str(HIGHEST if i == last else LOWEST) for i in range(len(names)))
-        return self._fill("example", action=names[index], index=index, scores=turn and scores)
+
+        def example(index: int, later: bool) -> str:
+            last = (index - 1) % len(names)
+            scores = ", ".join(
+                str(MAX_SCORE if i == last else MIN_SCORE) for i in range(len(names))
+            )
+            return self._fill("example", action=names[index], index=index, scores=later and scores)
+
+        shown = "example" in self._entries
+        return [
+            [example(i, later) if shown else "" for i in range(len(names))]
+            for later in (False, True)
+        ]
 
     @cached_property
     def _entries(self) -> dict[str, Any]:
@@ -86,7 +100,7 @@ class Prompts:
 
     @cached_property
     def _variables(self) -> dict[str, Any]:
-        """What the task and the run supply, and then each entry that is the same for every use."""
+        """The templates' variables: the task's settings, and the entries that never vary."""
         task = self.task
         variables = {
             "env": asdict(task.config),

@@ -23,12 +23,12 @@ common:
     Reply in this form:
     {{ form }}{% if "observation" in fields %}
     {{ belief_hint }}{% endif %}
-  opening: |-
+  system: |-
     {{ instruction }}
     You have {{ max_turns }} turns. {{ menu }}
     {{ format }}
-  scorer_opening: You are told how a scene looked before and after one of your turns. {{ menu }}
-  generated_scorer_opening: "{{ scorer_opening }}"
+  scorer_system: You are told how a scene looked before and after one of your turns. {{ menu }}
+  generated_scorer_system: "{{ scorer_system }}"
 
   # The entries below are filled in anew for each use.
 

@@ -20,12 +20,12 @@ common:
     Reply in this form:
     {{ form }}{% if "observation" in fields %}
     {{ belief_hint }}{% endif %}
-  opening: |-
+  system: |-
     {{ instruction }}
     You have {{ max_turns }} turns. {{ menu }}
     {{ format }}
-  scorer_opening: Name the action of yours that caused this change. {{ menu }}
-  generated_scorer_opening: >-
+  scorer_system: Name the action of yours that caused this change. {{ menu }}
+  generated_scorer_system: >-
     Score each action from -5 to 5 as the cause of this change. Write only the integers, in order.
     {{ menu }}
 
@@ -90,4 +90,4 @@ tasks:
       Actions: pick(x, y, z), place(x, y, z), push(x1, y1, z1, x2, y2, z2). Coordinates are
       millimetres: x -100 to 150, y -200 to 200, z 10 to 200.
     retrospection_hint: the action that caused the last change, or none on the first turn
-    generated_scorer_opening: "{{ scorer_opening }}"
+    generated_scorer_system: "{{ scorer_system }}"

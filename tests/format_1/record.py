@@ -35,10 +35,12 @@ TASKS = [
 ]
 
 
-def prompt_digests(**options):
-    """For each task, of all that it shows a policy, in every trace format."""
+def prompt_digests(make_task, name, **options):
+    """For each task, of all that it shows a policy, in every trace format.
+
+    `name` is the release's word for the system prompt.
+    """
     from rwm_lit.config import EnvConfig
-    from rwm_lit.envs.tasks import make_task
     from rwm_lit.trace.formats import FORMATS
     from rwm_lit.trace.prompts import Prompts
 
@@ -47,8 +49,9 @@ def prompt_digests(**options):
         texts = []
         for form, repeat in itertools.product(FORMATS.values(), [True, False]):
             p = Prompts(task, form, repeat, **options)
-            texts += [p.opening, p.turn(0), p.turn(1, "A briefing."), p.scorer("one", "two")]
-            texts += [p.scorer_opening(), p.scorer_opening("generated")]
+            system, scorer = getattr(p, name), getattr(p, f"scorer_{name}")
+            texts += [system, p.turn(0), p.turn(1, "A briefing."), p.scorer("one", "two")]
+            texts += [scorer(), scorer("generated")]
         digests.append(hashlib.sha256(repr(texts).encode()).hexdigest()[:12])
     return digests
 
@@ -60,6 +63,7 @@ def replies_in(path):
 
 def main():
     import torch
+    from rwm_lit.envs.tasks import make_task
 
     from rwm_lit.cli import FitCLI
     from rwm_lit.evaluate import evaluate
@@ -78,7 +82,7 @@ def main():
     shutil.copy(root / "export/prompts.json", HERE)
     FitCLI([*fit, "--trainer.max_epochs=3"]).fit()
     expected = {
-        "prompts": prompt_digests(),
+        "prompts": prompt_digests(make_task, "opening"),
         "evaluation": replies_in(root / "result.episodes.jsonl"),
         **{k: replies_in(root / f"run/episodes/{k}.jsonl") for k in ("00000-val", "00003-train")},
     }

@@ -57,7 +57,7 @@ class Arm:
         self._move(HOME, SPEED, settle=True)
 
     def _move(self, goal: Any, speed: float, settle: bool = False) -> None:
-        """In a straight line."""
+        """Move the gripper in a straight line."""
         distance = float(np.linalg.norm(goal - self._at))
         strides = math.ceil(distance / STRIDE)
         for point in np.linspace(self._at, goal, strides + 1)[1:]:

@@ -21,7 +21,7 @@ DRIVER_FOLDER = Path(sys.prefix, "lavapipe/share/vulkan/icd.d")  # where `make s
 
 
 def draw_level(goal: str, split: Split, rng: np.random.Generator) -> str:
-    """Yaw has no part in the split, since the prompt would be the same."""
+    """A level of this split. Yaw does not affect the split, since prompts do not show it."""
     starts = draw_for(
         split,
         lambda: GOALS[goal].draw(rng),
@@ -55,7 +55,7 @@ class ManipulationEnv(SimulatedEnv):
         return draw_level(self._name, self.split, self.np_random)
 
     def _load(self, level: str) -> None:
-        """Built anew each time, since the physics would remember the last episode."""
+        """The scene is rebuilt each time, since the physics would remember the last episode."""
         _load_simulator()
         from rwm_lit.envs.manipulation.arm import Arm
         from rwm_lit.envs.manipulation.scene import TableScene

@@ -48,7 +48,7 @@ class Goal(ABC):
         return {**table.objects, **self.targets}
 
     def plan(self, table: Table) -> list[Step]:
-        """Empty once the task is done."""
+        """The solver's remaining steps, which are empty once the task is done."""
         errands, steps = self.errands(table), list[Step]()
         for name, destination in errands:
             steps += [("pick", name), ("place", destination)]

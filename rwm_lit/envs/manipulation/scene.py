@@ -85,7 +85,7 @@ class TableScene(BaseEnv):  # type: ignore[misc]
         return built
 
     def _cabinet(self) -> Any:
-        """Its origin is the middle of its front, on the table."""
+        """Build the cabinet. Its origin is the middle of its front, on the table."""
         (width, depth, height), builder = (
             goals.DRAWER_INSIDE,
             self.scene.create_articulation_builder(),

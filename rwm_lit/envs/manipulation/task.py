@@ -1,4 +1,4 @@
-"""The language of the ManiSkill tasks."""
+"""The ManiSkill tasks: their prompts, ground truth and solver."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -71,9 +71,6 @@ class Manipulation(SimulatedTask):
         yield from (f"{step[0]}, try {' '.join(step)}" for step in _steps(names))
         yield from (f"holding {name}" for name in self._goal.objects)
         yield from ("), drawer open", "), drawer shut")
-
-    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
-        return {}  # they would take minutes; `evaluate solver` and `evaluate random` give them
 
     def _aimed(self, step: Step, landmarks: Mapping[str, Point]) -> Skill:
         skill, *names = step

@@ -1,4 +1,4 @@
-"""What both simulators report."""
+"""The state and reward that both navigation simulators report."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -6,15 +6,8 @@ from typing import NamedTuple
 
 import gymnasium
 
-from rwm_lit.envs.navigation.floor import (
-    ACTION_NAMES,
-    LOOK_LIMITS,
-    MOVE_BEARINGS,
-    SUCCESS_DISTANCE,
-    Floor,
-    Pose,
-    Spot,
-)
+from rwm_lit.envs.navigation import floor
+from rwm_lit.envs.navigation.floor import ACTION_NAMES, Floor, Pose, Spot
 from rwm_lit.envs.simulated import SimulatedEnv
 from rwm_lit.envs.task import Split
 from rwm_lit.errors import UserError
@@ -53,10 +46,10 @@ class NavigationEnv(SimulatedEnv):
     def _act(self, action: int) -> float:
         if action not in range(len(ACTION_NAMES)):
             raise UserError(f"action is {action!r}; use 0 to {len(ACTION_NAMES) - 1}")
-        before, self.pose = self._promise(), self._moved(int(action))
-        return self._promise() - before
+        before, self.pose = self._potential(), self._moved(int(action))
+        return self._potential() - before
 
-    def _promise(self) -> float:
+    def _potential(self) -> float:
         target = self._things[self._target]
         return IN_VIEW * self.pose.sees(target) - self.pose.distance(target)
 
@@ -64,9 +57,11 @@ class NavigationEnv(SimulatedEnv):
         pose, distances, moves = self.pose, self._floor.moves_left, self._floor.moves(self.pose)
         left = distances.get(self._floor.cell(pose))
         best = tuple(move for move, cell in moves.items() if left and distances[cell] < left)
-        success = pose.distance(self._things[self._target]) <= SUCCESS_DISTANCE
-        idle = [move for move in range(len(MOVE_BEARINGS)) if move not in moves]
-        idle += [ACTION_NAMES.index(k) for k, limit in LOOK_LIMITS.items() if pose.pitch == limit]
+        success = pose.distance(self._things[self._target]) <= floor.SUCCESS_DISTANCE
+        idle = [move for move in range(len(floor.MOVE_BEARINGS)) if move not in moves]
+        idle += [
+            ACTION_NAMES.index(k) for k, limit in floor.LOOK_LIMITS.items() if pose.pitch == limit
+        ]
         things = dict(self._things)
         return Situation(
             self.instruction, pose, self._target, things, tuple(idle), left, best, success

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
     @property
     def reach(self) -> tuple[float, float]:
-        """Half of its footprint, along x and z."""
+        """Half of the object's footprint, along x and z."""
         _, width, depth, _ = MODELS[self.name]
         return (depth / 2, width / 2) if self.heading % 180 else (width / 2, depth / 2)
 

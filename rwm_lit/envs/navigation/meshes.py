@@ -21,7 +21,7 @@ WALL_HEIGHT, SKIRTING, TILE = 2.7, 0.12, 0.5
 
 
 def furniture(library: str, name: str) -> Corners:
-    """It stands on the origin, with its front towards -z."""
+    """The model's mesh, standing on the origin with its front towards -z."""
     trimesh, model = optional("trimesh", "rooms"), MODELS[name]
     archive, path = _open(library), Path(_catalogue(library)[model.id].lstrip("/"))
     files = {

@@ -1,16 +1,16 @@
-"""The language of Navigation, whichever simulator stands behind it."""
+"""The navigation tasks, on either simulator."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rwm_lit.config import EnvConfig
+from rwm_lit.config import FILE_SETTINGS, EnvConfig
 from rwm_lit.envs.actions import Moves
+from rwm_lit.envs.navigation.baselines import scripted_scores
 from rwm_lit.envs.navigation.env import Situation
 from rwm_lit.envs.navigation.floor import ACTION_NAMES, STEP, Pose, Spot
-from rwm_lit.envs.navigation.floors import scripted_scores
 from rwm_lit.envs.navigation.layout import Layout, draw_layout
 from rwm_lit.envs.navigation.needs import NEEDS, naming, needing
 from rwm_lit.envs.navigation.thor_files import SCENES, ThorTask, read_tasks
@@ -18,6 +18,7 @@ from rwm_lit.envs.simulated import SimulatedTask
 from rwm_lit.envs.task import Kind, Split, split_of
 from rwm_lit.envs.workers import RemoteEnv, Workers
 from rwm_lit.episode import Sighting, Truth
+from rwm_lit.errors import UserError
 
 AHEAD = 15  # degrees to either side
 SIDES = "ahead left", "ahead", "ahead right"
@@ -60,7 +61,7 @@ class Navigation(SimulatedTask):
         return Truth(pose, places, tuple(facts), now.moves_left)
 
     def causes(self, before: Truth, after: Truth) -> Sequence[int]:
-        """Only actions that change nothing can stand for each other."""
+        """Only the actions that change nothing lead to the same state."""
         return before.places["idle"] if after.state == before.state else ()
 
     def solver_actions(self, env: RemoteEnv) -> Sequence[int]:
@@ -80,7 +81,7 @@ class Navigation(SimulatedTask):
 class Rooms(Navigation):
     env_id = "rwm_lit/Rooms-v0"
 
-    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
+    def exact_baselines(self, levels: Sequence[str]) -> dict[str, float]:
         return scripted_scores([Layout.parse(level).floor() for level in levels], self.max_turns)
 
     def _arguments(self, split: Split) -> dict[str, Any]:
@@ -99,25 +100,28 @@ class Thor(Navigation):
         self._files = {split: name for split, name in named.items() if name}
         self._tasks = {split: read_tasks(name) for split, name in self._files.items()}
 
-    def rules(self, split: Split) -> dict[str, Any]:
+    def protocol(self, split: Split) -> dict[str, Any]:
         file = self._files.get(split)
-        return super().rules(split) | ({"name": f"{self.name}:{Path(file).stem}"} if file else {})
+        return super().protocol(split) | (
+            {"name": f"{self.name}:{Path(file).stem}"} if file else {}
+        )
 
     def distinct_levels(self, split: Split, count: int) -> list[str]:
         if split not in self._tasks:
             return super().distinct_levels(split, count)
         return list(dict.fromkeys(task.model_dump_json() for task in self._tasks[split]))[:count]
 
-    def seen_in_training(self, split: Split, trained: EnvConfig) -> Sequence[str]:
-        if split not in self._tasks or "thor" not in trained.name:
-            return ()
-        files = trained.levels, trained.val_levels, trained.test_levels
+    def check_unseen(self, split: Split, trained: Mapping[str, Any]) -> None:
+        if split not in self._tasks or "thor" not in trained["data.env.name"]:
+            return
+        files = (trained[f"data.env.{name}"] for name in FILE_SETTINGS)
         own, *others = (_scenes(read_tasks(name)) if name else set() for name in files)
         seen = own or {scene for scene in SCENES if split_of(scene) == "train"}.difference(*others)
-        return sorted(seen & _scenes(self._tasks[split]))
-
-    def yardstick_scores(self, levels: Sequence[str]) -> dict[str, float]:
-        return {}  # they would take the simulator minutes
+        if scenes := seen & _scenes(self._tasks[split]):
+            raise UserError(
+                f"the run may have trained in {len(scenes)} of these scenes, such as "
+                f"{min(scenes)}; fit holds them out if it is given the file as test_levels"
+            )
 
     def _arguments(self, split: Split) -> dict[str, Any]:
         in_files = sorted(_scenes(task for own in self._tasks.values() for task in own))
@@ -127,7 +131,7 @@ class Thor(Navigation):
     def _draw_level(self, split: Split, rng: np.random.Generator) -> str:
         env = self.make_env(split)
         env.reset(seed=int(rng.integers(2**63)))
-        self.put_back(env)
+        self.release(env)
         return env.level
 
 

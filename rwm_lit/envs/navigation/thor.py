@@ -19,19 +19,18 @@ from rwm_lit.envs.task import Split, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
-GRID, TRIES = 0.25, 500
+GRID, MAX_DRAWS = 0.25, 500
 NEAR = 0.71 * GRID  # to a reachable point, for a spot between the grid's to count as free
 SAME_THINGS = {"house plant": "plant", "dresser": "wardrobe", "shelving unit": "bookcase"}
-MOST_THINGS = 6  # beside the target, in a true description
+MAX_THINGS = 6  # beside the target, in a true description
 
 
 class Stage:
     """One Unity process. Environments take turns on it, since each is far too large for its own."""
 
     def __init__(self, pixels: int) -> None:
-        controller, platform = (
-            optional(f"ai2thor.{m}", "thor") for m in ("controller", "platform")
-        )
+        controller = optional("ai2thor.controller", "thor")
+        platform = optional("ai2thor.platform", "thor")
         try:
             self._controller = controller.Controller(
                 platform=platform.CloudRendering,  # `headless=True` would turn the images off
@@ -99,7 +98,7 @@ class ThorEnv(NavigationEnv):
         rng = self.np_random
         if self._tasks:
             return self._tasks[rng.integers(len(self._tasks))].model_dump_json()
-        for _ in range(TRIES if self._scenes else 0):
+        for _ in range(MAX_DRAWS if self._scenes else 0):
             if task := self._generate(self._scenes[rng.integers(len(self._scenes))]):
                 return task.model_dump_json()
         raise UserError(f"found no {self.split} task in AI2-THOR's {len(self._scenes)} free scenes")
@@ -111,9 +110,8 @@ class ThorEnv(NavigationEnv):
             return None
         thing = things[rng.integers(len(things))]
         distances = np.linalg.norm(spots[:, ::2] - _spot(thing["position"]), axis=1)
-        starts = spots[
-            (distances >= floor.START_DISTANCES[0]) & (distances <= floor.START_DISTANCES[1])
-        ]
+        nearest, farthest = floor.START_DISTANCES
+        starts = spots[(distances >= nearest) & (distances <= farthest)]
         if not len(starts):
             return None
         name = _need(thing["objectType"]) if self.common_sense else plain_name(thing["objectType"])
@@ -126,23 +124,21 @@ class ThorEnv(NavigationEnv):
             target_position=thing["position"],
             agentPose=AgentPose.model_validate(pose),
         )
-        return task if _floor_of(task, spots).moves_left.get((0, 0), TRIES) < MOVES.stop else None
+        return (
+            task if _floor_of(task, spots).moves_left.get((0, 0), MOVES.stop) < MOVES.stop else None
+        )
 
     def _load(self, level: str) -> None:
         self._task = task = ThorTask.model_validate_json(level)
         self._hidden = tuple(task.object_to_hide or ())
         spots, things = stage(self.pixels).survey(task.scene, self._hidden)
-        self.instruction, self.pose, self._floor = (
-            task.instruction,
-            _start(task),
-            _floor_of(task, spots),
-        )
-        self._target = plain_name(task.target_type)
+        self.instruction, self._target = task.instruction, plain_name(task.target_type)
+        self.pose, self._floor = _start(task), _floor_of(task, spots)
         largest = sorted(
             things, key=lambda o: -np.prod([*o["axisAlignedBoundingBox"]["size"].values()])
         )
         self._things = {
-            plain_name(o["objectType"]): _spot(o["position"]) for o in largest[:MOST_THINGS]
+            plain_name(o["objectType"]): _spot(o["position"]) for o in largest[:MAX_THINGS]
         }
         self._things |= {self._target: (task.target_position.x, task.target_position.z)}
         self._height = task.agent_pose.position.y
@@ -167,7 +163,7 @@ class ThorEnv(NavigationEnv):
         return np.array(self._event.frame)  # the event's own is a view of a buffer that is reused
 
     def _return(self) -> Any:
-        """To this episode's pose, wherever another has left the agent."""
+        """Move the agent to this episode's pose, wherever another episode left it."""
         x, z, heading, pitch = self.pose
         return self._step(
             "TeleportFull",
@@ -195,10 +191,8 @@ def _spot(position: dict[str, float]) -> floor.Spot:
 
 
 def _start(task: ThorTask) -> Pose:
-    pose = task.agent_pose
-    return Pose(
-        round(pose.position.x, 3), round(pose.position.z, 3), pose.heading % 360, pose.horizon
-    )
+    pose, position = task.agent_pose, task.agent_pose.position
+    return Pose(round(position.x, 3), round(position.z, 3), pose.heading % 360, pose.horizon)
 
 
 def _floor_of(task: ThorTask, spots: Any) -> Floor:

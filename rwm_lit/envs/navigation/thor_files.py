@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from rwm_lit.config import Finite
 from rwm_lit.errors import UserError
-from rwm_lit.limits import Finite
 
 MAX_BYTES = 2**26
 SCENES = [f"FloorPlan{first + i}" for first in (1, 201, 301, 401) for i in range(30)]

@@ -1,1 +1,0 @@
-"""Callbacks that add rewards to a rollout, watch the run and save it."""

@@ -1,0 +1,74 @@
+"""Drawing replies. Only the temperature shapes the distribution, and no reply is steered."""
+
+import torch
+from torch import Tensor
+
+from rwm_lit.episode import Reply
+from rwm_lit.inference.session import DecodeSession
+from rwm_lit.models.chat import Chat
+from rwm_lit.models.networks import Actor
+
+CAPTURED_STEPS_BETWEEN_SYNCS = 8  # looking for finished rows makes the host wait
+GREEDY = 1e-4  # a temperature
+
+
+def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
+    """Sample one index a row from that row's uniform number, so batching changes nothing."""
+    cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
+    drawn = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
+    return drawn[:, 0].clamp(max=log_probs.shape[-1] - 1)
+
+
+def sample(
+    actor: Actor,
+    chat: Chat,
+    session: DecodeSession,
+    hidden: Tensor,
+    uniforms: Tensor,
+    temperature: float,
+) -> list[Reply]:
+    """A reply for each active row, from its state in `hidden`, in the order of the call.
+
+    `uniforms` is [rows, most tokens]. A reply's last token is not yet in the session.
+    """
+    rows, limit = uniforms.shape
+    index_of = {row: i for i, row in enumerate(session.active)}
+    ids = torch.zeros(rows, limit, dtype=torch.long, device=actor.device)
+    log_probs = torch.zeros(rows, limit, device=actor.device)
+    indices = torch.arange(rows, device=actor.device)  # of the active rows
+    writing = torch.ones(rows, dtype=torch.bool, device=actor.device)
+    sync_every = CAPTURED_STEPS_BETWEEN_SYNCS if session.captures else 1
+
+    for step in range(limit):
+        distribution = actor.distribution(hidden, temperature)
+        drawn = draw(distribution, uniforms[indices, step])
+        ids[indices, step] = drawn
+        log_probs[indices, step] = distribution.gather(1, drawn[:, None])[:, 0]
+        writing &= drawn != chat.end_id
+        if step + 1 == limit:
+            break
+        if (step + 1) % sync_every == 0 and not writing.all():
+            left = [row for row, on in zip(session.active, writing.tolist(), strict=True) if on]
+            if not left:
+                break
+            if session.worth_shrinking_to(len(left)):
+                session.activate(left)
+                indices = indices.new_tensor([index_of[row] for row in session.active])
+                drawn, writing = ids[indices, step], writing.new_ones(len(left))
+        hidden = session.step(drawn, writing)
+
+    written = zip(ids[:, : step + 1].tolist(), log_probs[:, : step + 1].tolist(), strict=True)
+    return [_reply(chat, *row) for row in written]
+
+
+def sample_greedily(
+    actor: Actor, chat: Chat, limit: int, session: DecodeSession, hidden: Tensor
+) -> list[Reply]:
+    uniforms = torch.full((len(hidden), limit), 0.5, dtype=torch.float64, device=actor.device)
+    return sample(actor, chat, session, hidden, uniforms, GREEDY)
+
+
+def _reply(chat: Chat, ids: list[int], log_probs: list[float]) -> Reply:
+    truncated = chat.end_id not in ids
+    length = len(ids) if truncated else ids.index(chat.end_id) + 1
+    return Reply(ids[:length], log_probs[:length], chat.decode(ids[:length]), truncated)

@@ -1,0 +1,1 @@
+"""Numbers that describe episodes, in training and evaluation alike."""

@@ -1,0 +1,53 @@
+"""The interface that every dense reward implements."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+from rwm_lit.envs.task import Task
+from rwm_lit.episode import Episode
+from rwm_lit.errors import UserError
+from rwm_lit.rollout.batching import Rollout
+from rwm_lit.rollout.policy import Policy
+
+TEXT_REWARDS = "format", "judge"  # these pay for what a reply says, and not for its action
+
+Tasks = Mapping[str, Task]  # by name
+Payments = Sequence[Sequence[float]]  # for each episode, a number for each turn
+
+
+class Reward:
+    """Pays each turn of an episode. Override `__call__`, or `pay` to see a whole rollout."""
+
+    name: str  # its key in `Turn.rewards`, and in the logged `reward/NAME`
+    metrics: Mapping[str, float] = {}  # about the latest rollout; logged as `NAME/KEY`
+    failure: UserError | None = None  # set this to stop the run once it has saved
+
+    def __call__(self, episode: Episode) -> Sequence[float]:
+        """One number for each of the episode's turns."""
+        raise NotImplementedError
+
+    def pay(self, episodes: Sequence[Episode], tasks: Tasks, policy: Policy) -> Payments | None:
+        """The numbers for all episodes, or None from a reward that only measures."""
+        return list(map(self, episodes))
+
+    def connect(self, tasks: Tasks) -> None:
+        """Reach any outside service before training, so that a wrong setting fails early."""
+
+    def maximum(self, task: Task) -> float:
+        """The largest reward that a turn can get."""
+        return 0.0
+
+
+def apply_rewards(
+    rewards: Iterable[Reward], rollout: Rollout, tasks: Tasks, policy: Policy
+) -> None:
+    """Add each reward to every turn, in order. A reward sees what the earlier ones paid."""
+    for reward in rewards:
+        with rollout.timer(reward.name):
+            payments = reward.pay(rollout.episodes, tasks, policy)
+        if payments is None:
+            continue
+        if list(map(len, payments)) != [len(episode.turns) for episode in rollout.episodes]:
+            raise UserError(f"the {reward.name} reward must give one number for each turn")
+        for turn, amount in zip(rollout.turns(), chain.from_iterable(payments), strict=True):
+            turn.rewards[reward.name] = amount

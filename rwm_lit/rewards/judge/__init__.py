@@ -1,0 +1,1 @@
+"""The judge, which rewards true beliefs and predictions."""

@@ -1,0 +1,1 @@
+"""The self-consistency reward (SCR)."""

@@ -1,0 +1,72 @@
+"""A local model as the player."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rwm_lit.episode import Reply
+from rwm_lit.inference.engine import Conversations, Engine
+from rwm_lit.rollout.batching import Rollout
+from rwm_lit.rollout.loop import Player, for_each, play
+from rwm_lit.rollout.runner import EpisodeRunner
+from rwm_lit.utils.timing import Timer
+
+FULL_SIZE_TURNS = 8  # later turns keep their frame only at the size that the model saw
+
+
+class ModelPlayer(Player[EpisodeRunner]):
+    def __init__(
+        self,
+        engine: Engine,
+        temperature: float,
+        max_reply_tokens: int,
+        full_size: int | None = None,
+    ) -> None:
+        """Only the first `full_size` episodes keep their frames at full size. None is all."""
+        self.engine, self.temperature, self._limit = engine, temperature, max_reply_tokens
+        self._full_size, self._images, self._timer = full_size, engine.image_cache(), Timer()
+        self._conversations: Conversations | None = None
+
+    def roll_out(self, runners: Sequence[EpisodeRunner]) -> Rollout:
+        self._keeping_frames = set(runners[: self._full_size])
+        with self.engine.running():  # one autocast region, so that weights are cast only once
+            episodes = play(runners, self)
+        self._conversations = None  # which frees the KV cache
+        return Rollout(episodes, self._images, self._timer)
+
+    def batches(self, runners: Sequence[EpisodeRunner]) -> Iterator[Sequence[EpisodeRunner]]:
+        """As many episodes of one task as the KV cache holds."""
+        for task in dict.fromkeys(runner.task for runner in runners):
+            own = [runner for runner in runners if runner.task is task]
+            yield from self.engine.batches(own, own[0].context.longest_sequence(self._limit))
+
+    def start(self, runners: Sequence[EpisodeRunner]) -> None:
+        self._conversations = None
+        with self._timer("environments"):
+            super().start(runners)
+
+    def take_turn(self, runners: Sequence[EpisodeRunner]) -> None:
+        if self._conversations is None or runners[0].opens_window:  # a batch opens them together
+            context, self._runners, self._conversations = runners[0].context, runners, None
+            size = len(runners), context.longest_sequence(self._limit)
+            self._conversations = Conversations(
+                self.engine, context.prefix_ids, *size, self._images, self._timer
+            )
+        rows = {row: runner for row, runner in enumerate(self._runners) if not runner.over}
+        self._conversations.read({row: runner.prompt for row, runner in rows.items()})
+        replies = {rows[row]: x for row, x in self.sample(self._conversations, rows).items()}
+        for runner in runners:
+            if runner not in self._keeping_frames or len(runner.episode.turns) >= FULL_SIZE_TURNS:
+                image = min(runner.frame, self._images.scaled(runner.observation), key=np.size)
+                runner.observation = replace(runner.observation, image=image)
+        with self._timer("environments"):
+            for_each(runners, lambda runner: runner.answer(replies[runner]))
+
+    def sample(
+        self, conversations: Conversations, runners: Mapping[int, EpisodeRunner]
+    ) -> dict[int, Reply]:
+        """A reply for each of these conversations."""
+        return conversations.generate(
+            list(runners), lambda row: runners[row].uniforms(self._limit), self.temperature
+        )

@@ -1,0 +1,1 @@
+"""From config files to a trainer, or to a stored policy."""

@@ -1,0 +1,1 @@
+"""PPO on Lightning: the module, the DataModule and the callbacks."""

@@ -1,0 +1,1 @@
+"""Callbacks that reward a rollout, log it, validate and save."""

@@ -1,0 +1,63 @@
+"""Keeps the last and the best checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from rwm_lit.errors import UserError
+from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, duplicate
+from rwm_lit.training.callbacks.base import agent_of, is_due
+from rwm_lit.training.callbacks.stopping import Stopped, Stopping
+from rwm_lit.training.callbacks.validation import Validation
+from rwm_lit.utils import distributed
+from rwm_lit.utils.allocator import release_freed_memory
+
+
+class Checkpoints(Checkpoint):
+    """Unlike `ModelCheckpoint`, it counts PPO iterations and never writes a `last-v1.ckpt`."""
+
+    def __init__(
+        self, every: int, validation: Validation, stopping: Stopping, settings: dict[str, Any]
+    ) -> None:
+        self._every, self._settings = every, settings
+        self._validation, self._stopping = validation, stopping
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if len(set(distributed.all_gather(self._validation.new_folder))) > 1:
+            raise UserError("only some ranks see a checkpoint; all nodes must share the run folder")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._validation.new_folder:
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Read once: a signal that comes after this waits for the next iteration.
+        signal = max(distributed.all_gather(self._stopping.signal))
+        failure = self._stopping.failure
+        if signal or failure or is_due(trainer, self._every) or self._is_best(trainer):
+            self._save(trainer)
+        if failure:
+            raise failure
+        if signal and not is_due(trainer, None):
+            raise Stopped(signal, trainer.is_global_zero)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint.update(format_version=FORMAT_VERSION, settings=self._settings)
+
+    def _is_best(self, trainer: Trainer) -> bool:
+        best = max(self._validation.history, key=lambda result: result["success"])
+        return best["iteration"] == agent_of(trainer).iteration
+
+    def _save(self, trainer: Trainer) -> None:
+        agent_of(trainer).tensorboard.flush()  # a resume will not log these iterations again
+        folder = Path(trainer.default_root_dir)
+        best = self._is_best(trainer)
+        # The best comes first: after a crash between the two, this iteration is run again.
+        trainer.save_checkpoint(folder / (BEST if best else LAST), weights_only=False)
+        if best and trainer.is_global_zero:
+            duplicate(folder / BEST, folder / LAST)
+        release_freed_memory()

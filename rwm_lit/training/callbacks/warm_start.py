@@ -1,0 +1,116 @@
+"""Runs the warm start, once in a run's life."""
+
+import signal
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from filelock import FileLock
+from lightning import Callback, LightningModule, Trainer
+from tqdm.auto import tqdm
+
+from rwm_lit.config import ScorerConfig, WarmStartConfig
+from rwm_lit.errors import log
+from rwm_lit.models.conventions import Conventions
+from rwm_lit.models.sources import source_of
+from rwm_lit.training.callbacks.base import agent_of
+from rwm_lit.training.callbacks.stopping import Stopped, stopping_of
+from rwm_lit.training.warm_start.dataset import Mixture
+from rwm_lit.training.warm_start.file import WarmStartFile, Weights
+from rwm_lit.training.warm_start.trainer import SupervisedTrainer
+from rwm_lit.utils import distributed
+from rwm_lit.utils.allocator import release_freed_memory
+
+REPORTS, SECONDS_BETWEEN_SAVES = 10, 60
+UNFINISHED = "warm_start.pt"
+
+
+class WarmStart(Callback):
+    def __init__(
+        self,
+        config: WarmStartConfig,
+        scorer: ScorerConfig,
+        settings: Mapping[str, Any],
+        defining: Collection[str],
+        folder: Path,
+        turns: int,
+    ) -> None:
+        """`turns` is the most that an episode has."""
+        self.config, self._scorer = config, scorer
+        if (settings["model.window"] or 0) >= turns:  # it then changes nothing
+            settings = {**settings, "model.window": None}
+        advice = "set it back, or delete that file"
+        self._unfinished = WarmStartFile(folder / UNFINISHED, settings, defining, advice)
+        self._shared = None
+        if config.shared:
+            advice = "give warm_start.shared another path"
+            self._shared = WarmStartFile(
+                Path(config.shared).expanduser(), settings, defining, advice
+            )
+
+    def stored_conventions(self) -> Conventions | None:
+        """The conventions of the stored weights that the warm start will read, if any."""
+        files = (file for file in (self._shared, self._unfinished) if file and file.path.exists())
+        return next((file.conventions() for file in files), None)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """This runs before sharding. All ranks train alike, so their number changes nothing."""
+        agent = agent_of(trainer)
+        frozen = [p for p in agent.actor.parameters() if not p.requires_grad]
+        thawed = frozen if source_of(agent.backbone).from_scratch else []
+        for parameter in thawed:
+            parameter.requires_grad_(True)
+        agent.networks.place_actor()
+        trained = {name: p for name, p in agent.actor.named_parameters() if p.requires_grad}
+        if self._shared:
+            self._train_or_read(trainer, trained, self._shared)
+        else:
+            self._train(trainer, trained, Mixture.of_run(agent.spec.contexts, self._scorer))
+        for parameter in thawed:
+            parameter.requires_grad_(False)
+        for parameter in trained.values():
+            distributed.broadcast(parameter.data)  # devices may round differently
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Delete the warm start's own file, since a checkpoint now holds its result."""
+        self._unfinished.path.unlink(missing_ok=True)
+
+    on_train_end = on_train_epoch_start  # for a run of no iterations
+
+    def _train_or_read(self, trainer: Trainer, weights: Weights, file: WarmStartFile) -> None:
+        agent = agent_of(trainer)
+        with FileLock(f"{file.path}.lock"):  # runs that start side by side wait for the first
+            if file.path.exists():
+                file.read(weights)
+            else:
+                self._train(trainer, weights, Mixture.of_all_methods(agent.spec.contexts))
+                file.write(weights, agent.spec.conventions)
+
+    def _train(self, trainer: Trainer, weights: Weights, mixture: Mixture) -> None:
+        agent, first_rank = agent_of(trainer), trainer.is_global_zero
+        sft = SupervisedTrainer(
+            agent.actor, mixture, self.config, agent.seed, agent.spec.plan.token_budget
+        )
+        steps = sft.steps
+        if self._unfinished.path.exists():
+            sft.load_state_dict(self._unfinished.read(weights))
+        quiet = None if trainer.progress_bar_callback and first_rank else True
+        losses, saved = list[float](), time.monotonic()
+        for loss in tqdm(sft, "warm start", steps, False, initial=sft.step, disable=quiet):
+            losses.append(loss)
+            due = time.monotonic() > saved + SECONDS_BETWEEN_SAVES
+            if due or sft.step % max(1, steps // REPORTS) == 0:
+                log.info("warm start %d/%d: loss %.3f", sft.step, steps, fmean(losses))
+                losses.clear()
+            stop = stopping_of(trainer).signal
+            if first_rank and (stop or due):
+                self._unfinished.write(weights, agent.spec.conventions, sft.state_dict())
+            if due:
+                release_freed_memory()
+                saved = time.monotonic()
+            if stop and first_rank:
+                if trainer.strategy.launcher:  # the ranks that it started have nothing to save
+                    trainer.strategy.launcher.kill(signal.SIGKILL)
+                raise Stopped(stop)

@@ -1,0 +1,72 @@
+"""AdamW with moments in 32 or 8 bits, and the conversion between their states."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rwm_lit.models.blocks import sharded_like
+
+BLOCK = 256  # 8-bit moments that share a scale
+MOMENTS = {"1": "exp_avg", "2": "exp_avg_sq"}  # bitsandbytes' names, and torch's
+
+State = dict[str, Any]  # of one weight
+
+
+def make_optimizer(weights: Sequence[nn.Parameter], bits: int) -> Optimizer:
+    if bits == 32:
+        return torch.optim.AdamW(weights, fused=True)
+    from bitsandbytes.optim import AdamW8bit  # slow to import
+
+    optimizer: Optimizer = AdamW8bit(weights)
+    return optimizer
+
+
+def state_of(optimizer: Optimizer) -> dict[str, Any]:
+    """The state in torch's layout. bitsandbytes' own nests the moments under a private key."""
+    return Optimizer.state_dict(optimizer)
+
+
+def restore(optimizer: Optimizer, stored: Mapping[str, Any]) -> None:
+    """Load an unsharded state of either width. The rate and its like stay the run's own."""
+    (group,) = optimizer.param_groups
+    wants_32_bits = isinstance(optimizer, torch.optim.AdamW)
+    for index, saved in stored["state"].items():
+        weight = group["params"][index]
+        state = {
+            name: value.to(weight.device, copy=True) if isinstance(value, Tensor) else value
+            for name, value in saved.items()
+        }
+        if wants_32_bits != ("exp_avg" in state):
+            state = _to_32_bits(state) if wants_32_bits else _to_8_bits(state, optimizer)
+        if wants_32_bits:
+            state |= {name: sharded_like(weight, state[name]) for name in MOMENTS.values()}
+        optimizer.state[weight] = state
+
+
+def _to_32_bits(state: State) -> State:
+    from bitsandbytes.functional import dequantize_blockwise
+
+    converted = {"step": torch.tensor(float(state["step"]), device=state["state1"].device)}
+    for i, name in MOMENTS.items():
+        moment = state[f"state{i}"]
+        if moment.dtype == torch.uint8:  # small weights keep theirs in 32 bits
+            scales, code = state[f"absmax{i}"], state[f"qmap{i}"]
+            moment = dequantize_blockwise(moment, absmax=scales, code=code, blocksize=BLOCK)
+        converted[name] = moment.view_as(state[f"state{i}"])
+    return converted
+
+
+def _to_8_bits(state: State, optimizer: Any) -> State:
+    from bitsandbytes.functional import create_dynamic_map, quantize_blockwise
+
+    converted: State = {"step": int(state["step"])}
+    for i, name in MOMENTS.items():
+        moment = converted[f"state{i}"] = state[name]
+        if moment.numel() >= optimizer.args.min_8bit_size:
+            code = create_dynamic_map(signed=i == "1").to(moment.device)
+            converted[f"state{i}"], scales = quantize_blockwise(moment, code, blocksize=BLOCK)
+            converted |= {f"absmax{i}": scales.absmax, f"qmap{i}": code}
+    return converted
