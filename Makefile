@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 DRIVER := .venv/lavapipe/share/vulkan/icd.d
-SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 sweethome3d-furniture
+SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 vulkan-tools sweethome3d-furniture
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser simulators test-simulators lint benchmark-gpu
+.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser test-openenv simulators test-simulators lint benchmark-gpu
 
 install: $(READY)
 
@@ -24,13 +24,17 @@ quickstart-pretrained: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/pretrained.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile -m 'not download and not browser and not simulator'
+	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile -m 'not download and not browser and not simulator and not openenv'
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download
 
 test-browser: $(READY)
 	$(BIN)/python -m pytest -m browser
+
+test-openenv: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[openenv]'
+	$(BIN)/python -m pytest -m openenv
 
 test-simulators: simulators
 	$(BIN)/python -m pytest -m simulator

@@ -71,7 +71,7 @@ class Phases(Callback):
         }
         return {
             "tokens": sum(len(row.prefix + row.ids) for e in episodes for row in sequences_of(e)),
-            "distinct_images": len({turn.observation.digest for turn in rollout.turns()}),
+            "distinct_images": len({turn.observation.key for turn in rollout.turns()}),
             "distinct_belief_pairs": len(pairs),
         }
 

@@ -81,7 +81,7 @@ class FillerPrompts(Prompts):
     def system(self) -> str:
         return "word " * self.system_words
 
-    def turn(self, index: int, briefing: str = "", level: str = "") -> str:
+    def turn(self, index: int, briefing: str = "", start: str = "") -> str:
         return "word " * self.turn_words[index > 0]
 
 
@@ -89,7 +89,8 @@ def with_baseline_lengths(context: TaskContext, image_tokens: int) -> TaskContex
     """Prompts that come to the baseline's token counts, the chat template's tokens included."""
     chat, prompts = context.chat, context.prompts
     first, later = (
-        TURN_TOKENS + image_tokens - len(chat.turn("", reply)) for reply in (None, [chat.end_id])
+        TURN_TOKENS + image_tokens - len(chat.turn("", reply, context.largest.images))
+        for reply in (None, [chat.end_id])
     )
     opening = stock_step.OPENING_TOKENS - len(chat.prefix(""))
     filler = FillerPrompts(
@@ -131,4 +132,5 @@ class ScriptedRunner(EpisodeRunner):
         self.record(reply, parse(text, prompts.form, self.task.actions, False))
 
     def _mark_frame(self) -> None:
-        self.frame[:4] = self.rng.integers(256, size=self.frame[:4].shape)
+        top = self.frames[0][:4]
+        top[:] = self.rng.integers(256, size=top.shape)

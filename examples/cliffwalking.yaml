@@ -4,7 +4,7 @@ data:
     instruction: Walk to the goal at the bottom right. Stepping off the cliff sends you back.
     actions: [Up, Right, Down, Left]
     max_turns: 16
-    success: terminated
+    success: observation=47 # the goal's cell
 model:
   rewards:
-    environment: 0.02 # of the environment's own reward, which is -100 for a fall
+    environment: 0.02 # the weight of its own reward, which is -100 for a fall

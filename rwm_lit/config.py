@@ -21,7 +21,11 @@ BUILT_IN_SETTINGS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("thor", "thor_common_sense"), ("frame_pixels", *FILE_SETTINGS)),
     **dict.fromkeys(MANISKILL_TASKS, ("frame_pixels",)),
 }
-GYM_SETTINGS = "instruction", "actions", "success", "arguments", "task"
+GYM_SETTINGS = (
+    *("instruction", "actions", "success", "arguments", "task"),
+    *("images", "text", "instances", "repeatable"),
+)
+SUCCESS_RULES = r"terminated|ended|reward|info\..+|observation ?=.+"
 CRITIC_ESTIMATORS = "bi_level", "token_level"
 
 TraceFormat = Literal["answer", "react", "vagen", "rwm"]
@@ -29,6 +33,7 @@ ScoreSource = Literal["logits", "generated"]
 ScrVariant = Literal["margin", "log_likelihood", "token_match"]
 MAX_BOARD_SIZE = 64
 MAX_EPISODES = 65_536
+MAX_LEVEL_BYTES = 2**26  # of a file
 
 
 def _not_a_switch(value: object) -> object:
@@ -88,7 +93,7 @@ class EnvConfig:
     Args:
         name: A built-in task (conf/env has them all), several joined by +, or the id of a
             Gymnasium environment.
-        size: Cells, and so image tokens, a side. Null is the task's own.
+        size: Cells, and so image tokens, a side of a square frame. Null is the task's own.
         max_turns: Turns an episode. Null is 4, or 8 in Navigation.
         actions_per_turn: The most moves in one answer.
         min_moves: Generated levels need at least this many moves.
@@ -102,11 +107,17 @@ class EnvConfig:
         val_levels: A file of levels for validation.
         test_levels: A file of levels for `evaluate`.
         instruction: What a Gymnasium environment's agent is told to do.
-        actions: Names for its actions, in order. Those left without one are not used.
-        success: What counts as success there: `terminated`, `reward` (a positive one as it
-            terminates), or `info.KEY`.
+        actions: Names for its `Discrete` actions or `OneOf` branches, in order. Those left without
+            one are not used.
+        success: What counts as success there: `reward` (a positive one as it terminates),
+            `info.KEY`, `observation=VALUE`, `terminated`, or `ended` (the same, but unchecked).
         arguments: For `gymnasium.make`.
         task: The import path of a `GymTask` subclass that adds true descriptions or a solver.
+        images: What the agent sees of it, in order: `render`, or keys of the observation. Null is
+            `render`, and `[]` is a text-only task.
+        text: The keys of the observation that the agent reads. Null is every string in it.
+        instances: The most instances of it that may exist at once.
+        repeatable: Whether a seed fixes its start. If not, no level counts as unseen.
     """
 
     name: str = "sokoban"
@@ -128,33 +139,35 @@ class EnvConfig:
     success: str | None = None
     arguments: dict[str, Any] | None = None
     task: str | None = None
+    images: list[str] | None = None
+    text: list[str] | None = None
+    instances: Count | None = None
+    repeatable: bool = True
 
     def __post_init__(self) -> None:
-        names = self._names
-        built_in = all(name in BUILT_IN_SETTINGS for name in names)
-        if len(names) > 1 and not (built_in and len(set(names)) == len(names)):
-            raise UserError(
-                f"data.env.name is {self.name}; a mix joins different ones of "
-                f"{', '.join(BUILT_IN_SETTINGS)}"
-            )
-        if not built_in and not re.search(r"[:/]|-v\d+$", self.name):
+        names, own = self._names, [name for name in self._names if name not in BUILT_IN_SETTINGS]
+        if any(not re.search(r"[:/]|-v\d+$", name) for name in own):
             raise UserError(
                 f"data.env.name is {self.name}; it must be one of {', '.join(BUILT_IN_SETTINGS)}, "
                 "or a Gymnasium id such as CliffWalking-v1"
             )
-        applying = {setting for name in names for setting in settings_of(name)}
-        applying -= set(FILE_SETTINGS if len(names) > 1 else ())
+        if len(own) > 1 or len(set(names)) < len(names):
+            raise UserError(
+                f"data.env.name is {self.name}; a mix joins different built-in tasks, and at most "
+                "one Gymnasium environment"
+            )
+        applying = settings_of(self.name)
         for name, value in vars(self).items():
             if name not in applying and value != getattr(EnvConfig, name):
                 raise UserError(f"data.env.{name} does not apply to {self.name}")
         own_boards = "max_moves" in applying and any(vars(self)[name] for name in FILE_SETTINGS)
-        needed = ["max_turns"] if own_boards else []
-        for name in needed if built_in else ["max_turns", "instruction", "actions", "success"]:
+        for name in ["max_turns", "instruction", "success"] if own else ["max_turns"] * own_boards:
             if not getattr(self, name):
                 raise UserError(f"data.env.{name} is needed with your own levels or environment")
-        if self.success and not re.fullmatch(r"terminated|reward|info\..+", self.success):
+        if self.success and not re.fullmatch(SUCCESS_RULES, self.success):
             raise UserError(
-                f"data.env.success is {self.success}; use terminated, reward or info.KEY"
+                f"data.env.success is {self.success}; use reward, info.KEY, observation=VALUE or "
+                "terminated"
             )
         if self.min_moves > self.longest_solution:
             raise UserError(
@@ -178,28 +191,32 @@ class EnvConfig:
 
     @property
     def turn_limit(self) -> int:
-        return self.max_turns or 4
+        return self.max_turns or (8 if re.search(r"(^|\+) ?(rooms|thor)", self.name) else 4)
 
     @property
     def longest_solution(self) -> int:
         return self.max_moves or self.turn_limit * self.actions_per_turn
 
 
-def settings_of(task: str) -> tuple[str, ...]:
-    return "name", "size", "max_turns", *BUILT_IN_SETTINGS.get(task, GYM_SETTINGS)
+def settings_of(name: str) -> set[str]:
+    """The settings under `data.env` that apply to a task, or to a mix."""
+    tasks = [task.strip() for task in name.split("+")]
+    own = {setting for task in tasks for setting in BUILT_IN_SETTINGS.get(task, GYM_SETTINGS)}
+    return {"name", "size", "max_turns"} | own - set(FILE_SETTINGS if len(tasks) > 1 else ())
 
 
 @dataclass(frozen=True)
 class SimulatorConfig:
-    """The processes that run Rooms, AI2-THOR and ManiSkill.
+    """The processes that run Rooms, AI2-THOR, ManiSkill and your own environments.
 
     Args:
         workers: Processes for each simulator, on each rank. Null is one a core, and at most four.
+            With 0, your own environment runs in the trainer's process, without a deadline.
         deadline: Seconds for one step, after which the worker is replaced.
         furniture: Sweet Home 3D's CC0 library, which furnishes Rooms.
     """
 
-    workers: Few | None = None
+    workers: Annotated[int, NUMBER, Field(ge=0, le=256)] | None = None
     deadline: Positive = 60.0
     furniture: str = "/usr/share/sweethome3d/furniture/BlendSwap-CC-0.sh3f"
 
@@ -212,7 +229,8 @@ class RewardConfig:
         success: Paid once, on the turn that solves the level.
         format: Paid for each well-formed reply.
         step: Paid on every turn.
-        environment: The weight of the environment's own reward.
+        environment: The weight of the environment's own reward. Null is 1 for your own
+            environment, and 0 for the built-in tasks.
         unfarmable: Take from each turn the most that its format, judge and SCR could pay, so that
             a further turn never gains.
     """
@@ -220,7 +238,7 @@ class RewardConfig:
     success: Finite = 10.0
     format: Finite = 0.5
     step: Finite = -0.1
-    environment: Finite = 0.0
+    environment: Finite | None = None
     unfarmable: bool = False
 
 
@@ -243,14 +261,14 @@ class SamplingConfig:
 
     Args:
         temperature: For training episodes, and in the loss's log-probabilities.
-        val_temperature: For validation episodes.
+        val_temperature: For validation episodes. 0 is greedy.
         max_reply_tokens: Training replies are cut here. Null is the task's own: 200, 256 in
             Navigation, or 400 in ManiSkill.
         val_max_reply_tokens: Validation replies are cut here.
     """
 
     temperature: Positive = 0.7
-    val_temperature: Annotated[Positive, Role.LOCAL | Role.INCIDENTAL] = 1.0
+    val_temperature: Annotated[NonNegative, Role.LOCAL | Role.INCIDENTAL] = 1.0
     max_reply_tokens: ReplyTokens | None = None
     val_max_reply_tokens: Annotated[ReplyTokens, Role.LOCAL | Role.INCIDENTAL] = 1024
 
@@ -264,7 +282,8 @@ class BackboneConfig:
         lora_rank: Train LoRA adapters of this rank on the text layers. Null trains the weights.
         nf4: Keep the frozen weights under the adapters in four bits (QLoRA).
         train_vision: Whether PPO trains the vision tower.
-        image_size: Pixels a side that frames are scaled to. Null gives each cell one token.
+        image_size: Pixels a side that a square frame is scaled to. Other shapes get about the same
+            area. Null gives each cell one token.
         precision: For arithmetic; trained weights stay fp32. Auto is bf16 for a pretrained model
             on hardware that has it.
     """
@@ -331,16 +350,18 @@ class EndpointConfig:
         base_url: Such as http://localhost:8000/v1. Null is $OPENAI_BASE_URL, or else OpenAI.
         key_variable: The environment variable that holds the key.
         concurrency: Calls at once, on each rank.
-        timeout: Seconds for one try.
-        retries: Further tries, which the client spaces out.
+        timeout: Seconds for one attempt.
+        retries: Further attempts, which the client spaces out.
+        options: Further fields for each request, such as `reasoning_effort`. Null removes one.
     """
 
-    model: str = "gpt-4.1-nano"
+    model: str = "gpt-6-luna"
     base_url: Annotated[str | None, Role.INCIDENTAL] = None
     key_variable: Annotated[str, Role.INCIDENTAL] = "OPENAI_API_KEY"
     concurrency: Annotated[Count, Role.INCIDENTAL] = 16
     timeout: Annotated[Positive, Role.INCIDENTAL] = 120.0
     retries: Annotated[Natural, Role.INCIDENTAL] = 3
+    options: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         # Settings are stored with every run, so neither message repeats the value.
@@ -398,7 +419,7 @@ class PPOConfig:
     """The update.
 
     Args:
-        mini_batch: Episodes an optimizer step.
+        mini_batch: The most episodes in an optimizer step. All steps get about as many.
         epochs: Passes over each rollout.
         clip: How far the probability ratio may leave 1.
         value_clip: How far a value may leave the one it had before the update.
@@ -439,6 +460,7 @@ class WarmStartConfig:
         perception_blocks: How many blocks those are.
         shared: A file, for comparing methods. The warm start then covers every trace format and
             scorer prompt. The first run writes it there, and the others read it.
+        demonstrations: A JSON Lines file of episodes to learn from, in place of random play.
     """
 
     steps: Natural = 0
@@ -451,3 +473,8 @@ class WarmStartConfig:
     perception_steps: Natural = 0
     perception_blocks: Count = 6
     shared: str | None = None
+    demonstrations: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.steps and self.demonstrations:
+            raise UserError("warm_start.demonstrations needs warm_start.steps")

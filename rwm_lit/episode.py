@@ -1,11 +1,13 @@
 """The vocabulary: the records that flow through one iteration."""
 
 import hashlib
+import math
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,29 @@ Point = tuple[int, int, int]  # millimetres
 MIN_SCORE, MAX_SCORE = -5, 5  # of an action, as the cause of a change of belief
 
 
-def digest_of(frame: Frame) -> str:
-    return hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()
+class Picture:
+    """A frame that the policy is shown. It keeps its digest and shape when it is made smaller."""
+
+    def __init__(self, frame: Frame, cell_pixels: int | None = None) -> None:
+        """With `cell_pixels`, a model may give each square of that size one image token."""
+        self.shape, self.cell_pixels = (frame.shape[0], frame.shape[1]), cell_pixels
+        self.digest = f"{self.shape}{hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()}"
+        self._stored_shape, self._data = frame.shape, cast(Frame | bytes, frame)
+
+    @property
+    def frame(self) -> Frame:
+        if not isinstance(self._data, bytes):
+            return self._data
+        return np.frombuffer(zlib.decompress(self._data), np.uint8).reshape(self._stored_shape)
+
+    def shrink(self, scaled: Frame) -> None:
+        """Keep the frame only as the model saw it, if that is smaller."""
+        if scaled.size < math.prod(self._stored_shape):
+            self._stored_shape, self._data = scaled.shape, scaled
+
+    def compress(self) -> None:
+        if not isinstance(self._data, bytes):
+            self._data = zlib.compress(self._data.tobytes(), level=1)
 
 
 class Skill(NamedTuple):
@@ -24,7 +47,7 @@ class Skill(NamedTuple):
     numbers: tuple[int, ...]  # one point or two
 
 
-Action = int | Skill  # an int is an index into the task's list of actions
+Action = int | Skill | str  # an index into the task's listed actions, a skill, or an action's text
 
 
 class Place(NamedTuple):
@@ -50,6 +73,7 @@ class Truth:
     places: Mapping[str, Any]  # by kind of object, in the form that its `measure` names
     facts: tuple[str, ...]  # what is where, never what to do
     moves_left: int | None  # None: lost, or beyond the solver's reach
+    known: bool = True  # false if there is no solver, or it gave up
 
     @property
     def description(self) -> str:
@@ -60,17 +84,21 @@ class Truth:
 class Observation:
     """What the policy is shown on one turn."""
 
-    image: Frame
+    images: tuple[Picture, ...]
     text: str
     briefing: str = ""  # the part of the text that belongs to this level
-    digest: str = ""  # of the frame as it came, since `image` may be shrunk later
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Equal for observations that show the same, on whichever turn."""
+        return self.briefing, *(picture.digest for picture in self.images)
 
 
 class Prompt(NamedTuple):
-    """Tokens for the model to read, and the observations whose images stand among them."""
+    """Tokens for the model to read, and the images that stand among them."""
 
     ids: list[int]
-    observations: Sequence[Observation] = ()
+    images: Sequence[Picture] = ()
 
 
 @dataclass(frozen=True)
@@ -93,6 +121,7 @@ class Trace:
     prediction: str | None
     action: Action | None
     well_formed: bool
+    extra: Mapping[str, str] = field(default_factory=dict)  # a run's own fields
 
 
 class Unscored(StrEnum):
@@ -101,6 +130,7 @@ class Unscored(StrEnum):
     LAST_TURN = "last_turn"
     NO_ACTION = "no_action"
     NO_BELIEF = "no_belief"
+    NO_RIVALS = "no_rivals"  # the whole rollout took one and the same unlisted action
     NO_SCORES = "no_scores"  # the model wrote no usable vector or skill
 
 
@@ -114,6 +144,7 @@ class Attribution:
     same_beliefs: bool
     inferred: str | None = None  # the skill that the scorer wrote
     candidate_probability: float | None = None  # of all the actions' names together
+    candidates: Sequence[str] = ()  # what was scored, where actions are not listed
 
 
 @dataclass(frozen=True)
@@ -150,7 +181,8 @@ class Episode:
     level: str = ""
     turns: list[Turn] = field(default_factory=list)
     success: bool = False
-    last_frame: Frame | None = None
+    last_images: tuple[Picture, ...] = ()  # what the last action led to
+    seed: int = 0  # of the environment's reset
     crashes: int = 0  # earlier attempts that a simulator's crash ended
     retry: bool = False  # it replays a level that the last iteration failed
 

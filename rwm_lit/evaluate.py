@@ -5,6 +5,7 @@ By default this is the paper's protocol: 128 levels, three times each, at temper
 """
 
 import argparse
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -37,7 +38,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
     )
     add("--episodes", type=count, default=384, help="in all; they go round the levels (384)")
     add("--levels", type=count, default=128, help="distinct ones, at most (128)")
-    add("--split", choices=["test", "val"], default="test", help="tune on val alone")
+    add("--split", choices=["test", "val", "train"], default="test", help="tune on val alone")
     add("--out", type=Path, metavar="FILE.json", help=f"by default in the run's {FOLDER}/")
     add("--name", help="for the row in a report; by default the method's")
     add("--filter", type=within(float, -1, 1), metavar="SCR", help="RWM-Filter's threshold")
@@ -45,25 +46,37 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
     add("--base_url", help="the endpoint's; by default OpenAI's")
     add("--key_variable", default=EndpointConfig.key_variable, help="holds the endpoint's key")
     add("--concurrency", type=within(int, 1, 1024), default=16, help="calls to the endpoint (16)")
+    add(
+        "--options",
+        type=json.loads,
+        metavar="JSON",
+        help="further fields for the endpoint's requests",
+    )
     return parser.parse_with_settings(arguments, REPLACED_OPTIONS)
 
 
 def evaluate(arguments: Sequence[str] | None = None) -> Result:
     args, settings = parse(arguments)
     quiet_libraries()
+    if not isinstance(args.options, dict | None):
+        raise UserError("--options must be a JSON object")
     from rwm_lit.evaluation.evaluation import Evaluation, Request
     from rwm_lit.runs.records import write_episodes
 
     endpoint = EndpointConfig(
-        base_url=args.base_url, key_variable=args.key_variable, concurrency=args.concurrency
+        base_url=args.base_url,
+        key_variable=args.key_variable,
+        concurrency=args.concurrency,
+        options=args.options,
     )
     counts, rejection = (args.episodes, args.levels), (args.filter, args.max_resamples)
     request = Request(args.policy, settings, *counts, args.split, args.name, *rejection, endpoint)
     evaluation = Evaluation(request)
-    home = evaluation.checkpoint.path.parent if evaluation.checkpoint else Path()
-    out = _writable(args.out.expanduser() if args.out else home / FOLDER / evaluation.file_name)
+    out = _writable(
+        args.out.expanduser() if args.out else evaluation.folder / FOLDER / evaluation.file_name
+    )
     result, episodes = evaluation.run()
-    episodes_path, source = out.with_suffix(".episodes.jsonl"), args.split
+    episodes_path, source = out.with_suffix(".episodes.jsonl"), result.protocol.split
     write_episodes(episodes, episodes_path, evaluation.mix.actions, source, result.iteration)
     result.write(out)
     log.info("%s\nwrote %s and %s", _summary(result), out, episodes_path.name)

@@ -3,6 +3,8 @@
 Adapters are merged, and the weights are fp32.
 """
 
+import signal
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,15 +26,16 @@ def export(arguments: Sequence[str] | None = None) -> None:
     from rwm_lit.runs.export import export_policy
     from rwm_lit.setup.stored import StoredPolicy, find_checkpoint
 
-    if not find_checkpoint(args.run):
+    if not (info := find_checkpoint(args.run)):
         raise UserError(f"there is no run or checkpoint at {args.run}")
     policy = StoredPolicy.open(args.run, [*options, *EXACT])
     out.parent.mkdir(parents=True, exist_ok=True)
     spec, loaded = policy.load()
-    gap = export_policy(loaded.engine.actor, spec, policy.settings.model.sampling, out)
+    gap = export_policy(loaded.engine.actor, spec, policy.settings.model.sampling, info, out)
     log.info("wrote %s; in plain transformers its log-probabilities are within %.0e", out, gap)
 
 
 if __name__ == "__main__":
     with command():
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so it cleans up
         export()

@@ -16,19 +16,20 @@ def play(arguments: Sequence[str] | None = None) -> None:
     from rwm_lit.cli.terminal import HumanPlayer
     from rwm_lit.rollout import loop
     from rwm_lit.rollout.runner import TextRunner
-    from rwm_lit.setup.prepare import prompts_for
+    from rwm_lit.setup.prepare import templates_for
     from rwm_lit.setup.settings import Settings
+    from rwm_lit.trace.prompts import Prompts
     from rwm_lit.utils.seeding import Stream, generator
 
-    settings = Settings(options)
+    (settings := Settings(options)).adopt(None)
     agent, mix, judge = settings.model, settings.datamodule.mix, settings.config_init.judge
     judge.connect(mix.tasks)
-    settings.adopt(None)
-    task, warm_start = mix.tasks[mix.name_for(agent.seed)], settings.config.warm_start.steps > 0
-    prompts = prompts_for(agent, task, settings.conventions, warm_start)
+    templates = templates_for(agent, settings.conventions, settings.config.warm_start.steps > 0)
+    task = mix.tasks[mix.name_for(agent.seed)]
+    prompts = Prompts(task, agent.form, agent.repeat_format, agent.window, templates)
     runner = TextRunner(prompts, agent.rewards, generator(agent.seed, Stream.TRAINING, 0), "train")
     with tempfile.TemporaryDirectory() as folder:
-        loop.play([runner], HumanPlayer(Path(folder, "frame.png"), judge))
+        loop.play([runner], HumanPlayer(Path(folder), judge))
 
 
 if __name__ == "__main__":

@@ -13,12 +13,13 @@ def report(arguments: Sequence[str] | None = None) -> None:
     add("runs", nargs="+", metavar="[NAME=]RUN", help="a run folder, a result, or a folder of them")
     add("--baseline", metavar="NAME", help="differences are from it (the first row)")
     add("--out", type=Path, metavar="DIR", help="also write table.md, .csv, .tex and curves.png")
-    add("--split", choices=["test", "val"], help="in folders; test, if they have it")
+    add("--by", action="append", default=[], metavar="SETTING", help="a row for each of its values")
+    add("--split", choices=["test", "val", "train"], help="in folders; test, if they have it")
     args = parser.parse_args(arguments)
     from rwm_lit.evaluation.report import formats
     from rwm_lit.evaluation.report.comparison import Comparison, read_results
 
-    comparison = Comparison(read_results(args.runs, args.split))
+    comparison = Comparison(read_results(args.runs, args.split, args.by))
     differences = comparison.differences(args.baseline or comparison.methods[0])
     tables = [comparison.success(), *([differences] if differences.rows else [])]
     print(formats.as_markdown(tables))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 @contextmanager
 def chat_server(answer):
-    """`answer(request)` gives a reply's text, an error's status, or a whole body as bytes."""
+    """`answer(request)` gives a reply's text, a status, a status and body, or a body as bytes."""
     seen = SimpleNamespace(requests=[], keys=set(), answer=answer)
 
     class Handler(BaseHTTPRequestHandler):
@@ -18,7 +18,9 @@ def chat_server(answer):
             seen.requests.append(request)
             seen.keys.add(key := self.headers["Authorization"])
             status, body = 200, seen.answer(request)
-            if isinstance(body, int):  # OpenAI's errors quote the key too
+            if isinstance(body, tuple):
+                status, body = body
+            elif isinstance(body, int):  # OpenAI's errors quote the key too
                 status, body = body, {"error": {"message": f"refused {key}"}}
             elif isinstance(body, str):
                 choice = {"message": {"content": body}, "finish_reason": "stop"}

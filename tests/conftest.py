@@ -33,13 +33,13 @@ def samples_drawn_once():
     """Nearly every test builds `tiny` for the same two tasks, from the same random play."""
     draw, drawn = prepare.draw_samples, {}
 
-    def cached(prompts, forms, episodes):
+    def cached(prompts, forms, many):
         task = prompts.task
         if not isinstance(task, GridTask) or task.own_boards:
-            return draw(prompts, forms, episodes)
-        key = repr([task.config, task.split_by, replace(prompts, task=None), [*forms], episodes])
+            return draw(prompts, forms, many)
+        key = repr([task.config, task.legacy, replace(prompts, task=None), [*forms], many])
         if key not in drawn:
-            drawn[key] = draw(prompts, forms, episodes)
+            drawn[key] = draw(prompts, forms, many)
         return drawn[key]
 
     with pytest.MonkeyPatch.context() as patch:

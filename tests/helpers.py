@@ -59,6 +59,23 @@ needs_gpu = [
 ]
 
 
+def corridor(settings=None, **arguments):
+    """The config of the environment in faulty.py."""
+    named = (
+        {"actions": ["Back", "On"]} if arguments.get("actions", "discrete") == "discrete" else {}
+    )
+    own = {"instruction": "Walk on.", "max_turns": 3, "success": "reward", "size": 3}
+    arguments = {k: str(x) for k, x in arguments.items()}
+    return EnvConfig("faulty:Faulty-v0", arguments=arguments, **own | named | (settings or {}))
+
+
+def options_for(env):
+    given = {k: x for k, x in vars(env).items() if x != getattr(EnvConfig, k)}
+    return [
+        f"--data.env.{k}={x if isinstance(x, str) else json.dumps(x)}" for k, x in given.items()
+    ]
+
+
 def cli(folder, *args):
     return FitCLI(
         ["--config=conf/full.yaml", "--trainer.accelerator=cpu", f"--run_dir={folder}", *args]
@@ -140,7 +157,7 @@ def make_agent(
     )
     mix = Mix(EnvConfig(env) if isinstance(env, str) else env, simulators)
     machine, warm = Machine(torch.device("cpu")), WarmStartConfig(steps=int(warm_start))
-    agent.load_networks(prepare(agent, mix, Conventions(), machine, warm))
+    agent.load_networks(prepare(agent, mix.tasks, Conventions(), machine, warm))
     agent.configure_model()
     agent.manual_backward = torch.Tensor.backward
     torch.nn.init.normal_(agent.critic.head.weight)
@@ -249,8 +266,11 @@ def stock_log_probs(model, agent, episode, temperature):
         generated += range(len(ids), len(ids) + len(turn.reply.ids))
         ids += turn.reply.ids
     ids, generated = torch.tensor(ids), torch.tensor(generated)
-    frames = [agent.spec.family.scaled(turn.observation.image) for turn in episode.turns]
-    images = dict(agent.spec.family.processor.image_processor(frames, return_tensors="pt"))
+    family, images = agent.spec.family, {}
+    if frames := [family.scaled(x) for turn in episode.turns for x in turn.observation.images]:
+        images = dict(
+            family.processor.image_processor(frames, return_tensors="pt", **family.unscaled)
+        )
     if "image_grid_thw" in images:
         images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()[None]
     logits = model(input_ids=ids[None], **images, use_cache=False).logits[0, generated - 1]
@@ -279,6 +299,7 @@ TEXT_SIZES = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "attention_dropout": 0.5,
+    "max_position_embeddings": 8192,
     "initializer_range": 0.2,
     "bos_token_id": None,
     "eos_token_id": None,

@@ -5,7 +5,7 @@ from helpers import ROOT
 LAYERS = [
     *("errors", "utils", "config", "episode", "algo", "envs", "trace", "models", "inference"),
     *("rollout", "rewards", "metrics", "runs", "training", "setup", "evaluation", "cli"),
-    *("fit", "evaluate", "report", "view", "play", "export", "doctor"),
+    *("fit", "evaluate", "report", "view", "play", "export", "doctor", "api"),
 ]
 DEPTH = {name: depth for depth, name in enumerate(LAYERS)}
 

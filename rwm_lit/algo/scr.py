@@ -47,8 +47,8 @@ def merge_equals(scores: Tensor, executed: Tensor, equal: Tensor, as_chances: bo
 
 
 def range_of(variant: ScrVariant, actions: int) -> tuple[float, float]:
-    """The worst and the best SCR, for this many listed actions or for none."""
-    if variant == "token_match" or not actions:
+    """The worst and the best SCR, among this many actions."""
+    if variant == "token_match":
         return 0.0, 1.0
     certain = torch.full((2, actions), float(MIN_SCORE))
     certain[:, 0] = MAX_SCORE

@@ -2,20 +2,28 @@
 
 import math
 import platform
+import reprlib
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from importlib import metadata
 
+import numpy as np
 import torch
 from packaging.requirements import Requirement
 from PIL import Image
 
+from rwm_lit.config import RewardConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.sources import source_of
+from rwm_lit.rollout.loop import play
+from rwm_lit.rollout.players import ScriptedPlayer
+from rwm_lit.rollout.runner import TextRunner
 from rwm_lit.runs.run_folder import check_room
 from rwm_lit.setup.trainer import FitCLI
+from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.prompts import Prompts
 
 SHOWN_PACKAGES = "torch", "transformers", "lightning", "gymnasium", "peft"
 
@@ -69,19 +77,24 @@ class Checks:
         )
 
     def environment(self) -> str:
-        found, levels = [], self._data.val_levels
+        found, levels, _ = [], self._data.val_levels, self._data.val_baselines
         for task in self._data.mix.tasks.values():
-            frame = (env := task.make_env("train")).reset(seed=0)[0]
-            task.release(env)
-            with tempfile.NamedTemporaryFile(
-                prefix="rwm_lit-", suffix=".png", delete=False
-            ) as file:
-                Image.fromarray(frame).save(file, "PNG")
-            count = sum(level.task == task.name for level in levels)
-            found.append(
-                f"{task.name}, {task.max_turns} turns, {count} validation levels; "
-                f"a frame of {frame.shape[1]}x{frame.shape[0]} is at {file.name}"
+            prompts, rng = Prompts(task, FORMATS["answer"], False), np.random.default_rng(0)
+            (episode,) = play(
+                [TextRunner(prompts, RewardConfig(), rng, "train")], ScriptedPlayer("random")
             )
+            count, start = (
+                sum(level.task == task.name for level in levels),
+                episode.turns[0].observation,
+            )
+            found.append(f"{task.name}, {task.max_turns} turns, {count} validation levels")
+            found += [f"it says {reprlib.repr(start.briefing)}"] * bool(start.briefing)
+            for picture in start.images:
+                with tempfile.NamedTemporaryFile(
+                    prefix="rwm_lit-", suffix=".png", delete=False
+                ) as file:
+                    Image.fromarray(picture.frame).save(file, "PNG")
+                found.append(f"a frame of {picture.shape[1]}x{picture.shape[0]} is at {file.name}")
         return "; ".join(found)
 
     def judge(self) -> str:

@@ -16,6 +16,12 @@ from rwm_lit.errors import UserError, log
 from rwm_lit.utils.allocator import keep_freed_memory
 
 OUT_OF_MEMORY = "out of memory", "can't allocate memory"  # torch's words, on a GPU and on a CPU
+LOST_RANK = (
+    "Connection closed by peer",
+    "Connection reset by peer",
+    "NCCL error",
+    "Timed out waiting",
+)
 KEPT = "Earlier checkpoints are whole, and --ckpt_path last continues a run."
 
 
@@ -57,6 +63,8 @@ def explain(error: BaseException | None) -> str | None:
             "out of memory; lower model.engine.token_budget or model.engine.parallel_episodes, "
             f"or set model.engine.memory_gb so that the run plans for less. {KEPT}"
         )
+    if any(words in str(error) for words in LOST_RANK):
+        return f"another rank has stopped or does not answer; see its output. {KEPT}"
     return explain(error.__context__)
 
 

@@ -21,14 +21,14 @@ MAX_COLUMNS = 64
 class HumanPlayer(Player[TextRunner]):
     """Shows each turn, reads the reply from the keyboard, and shows what it earned."""
 
-    picture: Path
+    folder: Path
     judge: Judge
 
     def take_turn(self, runners: Sequence[TextRunner]) -> None:
         (runner,) = runners
         task, episode = runner.task, runner.episode
         print("--- user" if episode.turns else f"--- system\n{runner.prompts.system}\n--- user")
-        self._show(runner.frame)
+        self._show(runner.frames)
         print(runner.observation.text)
         try:
             text = input("--- your reply, or just an action\n> ")
@@ -46,15 +46,16 @@ class HumanPlayer(Player[TextRunner]):
             print(f"truth: {turn.before.description}\nnext truth: {turn.after.description}")
         print("rewards:", ", ".join(f"{name} {x + 0:g}" for name, x in turn.rewards.items()))
         if runner.over:
-            self._show(runner.frame)
+            self._show(runner.frames)
             total = sum(sum(turn.rewards.values()) for turn in episode.turns)
             print(f"{'success' if episode.success else 'failure'}, with a return of {total:g}")
 
-    def _show(self, frame: Frame) -> None:
-        Image.fromarray(frame).save(self.picture)
-        if sys.stdout.isatty():
-            print(half_blocks(frame, min(MAX_COLUMNS, shutil.get_terminal_size().columns)))
-        print(f"[image: {self.picture}]")
+    def _show(self, frames: Sequence[Frame]) -> None:
+        for number, frame in enumerate(frames, 1):
+            Image.fromarray(frame).save(path := self.folder / f"frame{number}.png")
+            if sys.stdout.isatty():
+                print(half_blocks(frame, min(MAX_COLUMNS, shutil.get_terminal_size().columns)))
+            print(f"[image: {path}]")
 
 
 def half_blocks(frame: Frame, columns: int) -> str:

@@ -36,6 +36,8 @@ class Actions(ABC):
     moves: Sequence[str]  # the verbs that the prompt lists
     names: Sequence[str] = ()  # the text of every action, if they can be listed
     per_turn = 1  # the most moves in one action
+    hint = ""  # how to write an action, where the prompt templates do not say so themselves
+    has_distance = False  # whether SCR measures `closeness`, in place of a margin over rivals
 
     @abstractmethod
     def parse(self, answer: str) -> Action | None:
@@ -51,13 +53,31 @@ class Actions(ABC):
     @abstractmethod
     def moves_in(self, action: Any) -> tuple[str, ...]: ...
 
+    @abstractmethod
+    def spec(self) -> dict[str, Any]:
+        """Plain values from which `actions_from` builds the same again."""
+
+    def sample(self, rng: np.random.Generator, words: Sequence[str] = ()) -> Action:
+        """A random action. Text is taken from `words` where one of them will do."""
+        return int(rng.integers(len(self.names)))
+
+    @property
+    def writes_scores(self) -> bool:
+        """Whether a scorer can write its answer, in place of having candidates scored."""
+        return self.per_turn == 1 and not self.hint
+
+    @property
+    def examples(self) -> Sequence[str]:
+        """The answers for worked examples."""
+        return self.moves
+
     def retrospection(self, action: Action) -> str:
         """The retrospection field of a reply that correctly explains this action."""
         return self.text(action)
 
     def closeness(self, inferred: Any, executed: Any) -> float:
-        """The SCR of an action that cannot be listed, from 0 to 1, given the scorer's guess."""
-        return float(inferred == executed)
+        """How near the scorer's guess is to the executed action, from 0 to 1."""
+        raise NotImplementedError
 
 
 class Moves(Actions):
@@ -100,6 +120,9 @@ class Moves(Actions):
     def moves_in(self, action: Any) -> tuple[str, ...]:
         return tuple(self.moves[move] for move in self.steps(action))
 
+    def spec(self) -> dict[str, Any]:
+        return {"kind": "moves", "moves": list(self.moves), "per_turn": self.per_turn}
+
     def retrospection(self, action: Action) -> str:
         made = self.steps(action)
         return ", ".join(str(MAX_SCORE if i in made else MIN_SCORE) for i in range(len(self.moves)))
@@ -117,7 +140,7 @@ class Skills(Actions):
     high: Point
 
     POINTS = {"pick": 1, "place": 1, "push": 2}  # noqa: RUF012
-    moves = tuple(POINTS)
+    moves, has_distance = tuple(POINTS), True
 
     def skill(self, name: str, numbers: Sequence[float]) -> Skill:
         clipped = np.clip(np.reshape(numbers, (-1, 3)), self.low, self.high)
@@ -142,6 +165,9 @@ class Skills(Actions):
 
     def moves_in(self, action: Any) -> tuple[str, ...]:
         return (action.name,)
+
+    def spec(self) -> dict[str, Any]:
+        return {"kind": "skills", "low": list(self.low), "high": list(self.high)}
 
     def closeness(self, inferred: Any, executed: Any) -> float:
         """The paper's formula. A push's two points count as one point in six dimensions."""

@@ -1,19 +1,27 @@
-"""Any Gymnasium environment with discrete actions, seen as frames."""
+"""The worker's side of a Gymnasium task: it runs the environment, and checks what that returns."""
 
+import math
+import numbers
 import os
-from functools import lru_cache
-from typing import Any, SupportsFloat
+import reprlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import gymnasium
 import numpy as np
 from PIL import Image
 
 from rwm_lit.config import EnvConfig
-from rwm_lit.episode import Frame
-from rwm_lit.errors import UserError
+from rwm_lit.envs.observations import as_frame, check_limits, frames_at, text_of
+from rwm_lit.envs.spaces import element_of, spec_of
+from rwm_lit.episode import Frame, Truth
+from rwm_lit.errors import SimulatorCrash, UserError
 
-TRAINING_SEEDS = 2**31  # those above are for validation and tests
-MAX_PIXELS = 512  # a side; rollouts hold every frame
+FORMAT_1_PIXELS = 512  # a side, to which that format shrank frames
 # pygame draws for most of them. It needs no screen or sound, and must leave SIGTERM alone.
 HEADLESS = {
     "SDL_VIDEODRIVER": "dummy",
@@ -21,60 +29,129 @@ HEADLESS = {
     "SDL_NO_SIGNAL_HANDLERS": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
+SHARED_STATE = threading.RLock()  # imports and pygame are not safe across threads
+
+Describer = Callable[["CheckedEnv"], Truth]
 
 
-class FrameWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Observes rendered frames and reports success. A level is the seed of a reset, as text."""
+class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Observes a list of frames. `info` has the success, the text, the truth and the level."""
 
-    def __init__(self, config: EnvConfig) -> None:
+    reusable = True  # many load their pictures anew for each instance
+
+    def __init__(self, config: EnvConfig, recipe: Any, truth_of: Describer, legacy: bool) -> None:
+        """`recipe` is the id or spec for `gymnasium.make`."""
+        self._config, self._truth_of, self._legacy = config, truth_of, legacy
+        self._images = ["render"] if config.images is None else config.images
         for name, value in HEADLESS.items():
             os.environ.setdefault(name, value)
+        options: dict[str, Any] = {"render_mode": "rgb_array"} if "render" in self._images else {}
         try:
-            env = gymnasium.make(config.name, render_mode="rgb_array", **config.arguments or {})
+            with SHARED_STATE:
+                env = gymnasium.make(
+                    recipe, disable_env_checker=True, **options | (config.arguments or {})
+                )
+        except UserError:
+            raise
         except Exception as error:  # whatever its own code makes of the arguments
-            raise UserError(f"cannot make the environment {config.name}: {error!r}") from error
+            hint = "; set data.env.images if it cannot render" * ("render_mode" in str(error))
+            raise UserError(
+                f"cannot make the environment {config.name}: {error!r}{hint}"
+            ) from error
         super().__init__(env)
-        actions = env.action_space
-        if not isinstance(actions, gymnasium.spaces.Discrete):
-            raise UserError(f"{config.name} needs discrete actions, and has {actions}")
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise UserError(f"{config.name} cannot render rgb_array frames")
-        if len(config.actions or ()) > actions.n:
-            raise UserError(f"data.env.actions names more than the {actions.n} of {config.name}")
-        self._first_action, self._success = int(actions.start), config.success or ""
-        self.draws = True
+        if options and "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise UserError(
+                f"{config.name} cannot render rgb_array frames; set data.env.images to keys of its "
+                "observation, or to [] for text alone"
+            )
+        self._actions = spec_of(env.action_space, config.actions or ())
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self.level: str = (options or {}).get("level") or str((seed or 0) % TRAINING_SEEDS)
-        self.observation = self.env.reset(seed=int(self.level))[0]
-        return self._draw(), {"success": False}
+        """A level is the seed for the environment, as text. A `blind` episode observes nothing."""
+        self.level, self._blind = options["level"], options["blind"]
+        self._last_reward: float | None = None
+        self.observation, _ = self._call("reset", 2, seed=int(self.level))
+        return self._observe(success=False)
 
-    def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        self.observation, reward, ended, cut, info = self.env.step(self._first_action + action)
-        if self._success == "terminated":
-            success = bool(ended)
-        elif self._success == "reward":
-            success = bool(ended) and float(reward) > 0
-        elif (key := self._success.removeprefix("info.")) in info or not ended:
-            success = bool(info.get(key))
-        else:
-            raise UserError(f"data.env.success is info.{key}, but the last info has {list(info)}")
-        return self._draw(), reward, bool(ended) or success, bool(cut), {"success": success}
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        outcome = self._call("step", 5, element_of(self.action_space, action))
+        self.observation, reward, ended, cut, info = outcome
+        number = reward.item() if getattr(reward, "size", None) == 1 else reward
+        if not (isinstance(number, numbers.Real) and math.isfinite(number)):
+            raise self._error(
+                f"step returned the reward {reprlib.repr(reward)}; it must be a finite number"
+            )
+        if np.size(ended) != 1 or np.size(cut) != 1 or not isinstance(info, Mapping):
+            raise self._error(
+                f"step returned {reprlib.repr(outcome[2:])} as terminated, truncated and info"
+            )
+        success = self._succeeded(float(number), bool(ended), info)
+        self._last_reward = float(number)
+        frames, reported = self._observe(success)
+        return frames, float(number), bool(ended) or success, bool(cut), reported
 
-    def _draw(self) -> Frame:
-        if not self.draws:
-            return np.zeros((1, 1, 3), np.uint8)
+    def _succeeded(self, reward: float, ended: bool, info: Mapping[str, Any]) -> bool:
+        rule, last = self._config.success or "", self._last_reward
+        if rule == "reward":
+            return ended and reward > 0
+        if rule.startswith("observation"):
+            return str(self.observation) == rule.partition("=")[2].strip()
+        if rule.startswith("info."):
+            if (key := rule.removeprefix("info.")) not in info and ended:
+                raise UserError(f"data.env.success is {rule}, but the last info has {list(info)}")
+            return bool(info.get(key))
+        # An ending that is a success pays more than going on, or else it ends a cost.
+        welcome = reward != 0 if last is None else reward > last or 0 > reward == last
+        if ended and rule == "terminated" and not welcome:
+            raise self._error(
+                f"an episode terminated with the reward {reward:g}, which looks like a failure, "
+                "and data.env.success terminated would count it; use reward, info.KEY or "
+                "observation=VALUE, or use ended if every ending is a success"
+            )
+        return ended
+
+    def _observe(self, success: bool) -> tuple[list[Frame], dict[str, Any]]:
+        self.frames, self.text, truth = list[Frame](), "", Truth(None, {}, (), None, known=False)
+        if not self._blind:
+            for key in self._images:
+                self.frames += (
+                    [self._render()] if key == "render" else frames_at(self.observation, key)
+                )
+            self.text = "" if self._legacy else text_of(self.observation, self._config.text)
+            check_limits(self.frames, self.text)
+            with self._blaming("its task's describe or solve"):
+                truth = self._truth_of(self)
+        reported = {"level": self.level, "actions": self._actions, "waited": self._waited}
+        return self.frames, reported | {"success": success, "text": self.text, "truth": truth}
+
+    def _render(self) -> Frame:
+        with SHARED_STATE if "pygame" in sys.modules else nullcontext(), self._blaming("render"):
+            frame = as_frame(self.env.render(), f"{self._config.name}: render returned")
+        if self._legacy:
+            (image := Image.fromarray(frame)).thumbnail((FORMAT_1_PIXELS, FORMAT_1_PIXELS))
+            return np.asarray(image)
+        return frame
+
+    def _call(self, method: str, values: int, *args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter() - time.thread_time()
+        with self._blaming(method):
+            found = getattr(self.env, method)(*args, **kwargs)
+        self._waited = time.perf_counter() - time.thread_time() - start
+        if not isinstance(found, tuple | list) or len(found) != values:
+            raise self._error(
+                f"{method} returned {reprlib.repr(found)}; Gymnasium's returns {values} values"
+            )
+        return found
+
+    @contextmanager
+    def _blaming(self, method: str) -> Iterator[None]:
+        """An exception ends only this episode, which is then played again."""
         try:
-            image = Image.fromarray(np.asarray(self.env.render(), np.uint8)).convert("RGB")
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise UserError(f"the environment cannot draw: {error}") from error
-        self.frame = _shared(image.size, image.tobytes())
-        return self.frame
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            raise SimulatorCrash(f"{self._config.name}: {method} raised {error!r}", True) from error
 
-
-@lru_cache(maxsize=128)
-def _shared(size: tuple[int, int], pixels: bytes) -> Frame:
-    """A downscaled frame. The cache lets equal frames share one array."""
-    image = Image.frombytes("RGB", size, pixels)
-    image.thumbnail((MAX_PIXELS, MAX_PIXELS))
-    return np.asarray(image)
+    def _error(self, cause: str) -> UserError:
+        return UserError(f"{self._config.name}: {cause}")

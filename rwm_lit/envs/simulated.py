@@ -1,8 +1,10 @@
 """What the 3D tasks share: environments that run in workers and report through `info`."""
 
 import importlib
+import pickle
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.task import Split, Task, checked_split, frame_space, split_of
-from rwm_lit.envs.workers import RemoteEnv, Workers
+from rwm_lit.envs.workers import THREADS_PER_WORKER, RemoteEnv, Workers
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
@@ -19,15 +21,15 @@ T = TypeVar("T")
 
 INSTALL = "in the project's folder, run: make simulators"
 MAX_DRAWS = 10_000
-THREADS_PER_WORKER = 4  # so that one seldom idles while all threads wait for another
 
 
 def optional(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        make = "" if extra == "openenv" else f"{INSTALL}, or: "
         raise UserError(
-            f"this task needs {module} ({error}); {INSTALL}, or: pip install 'rwm_lit[{extra}]'"
+            f"this task needs {module} ({error}); {make}pip install 'rwm_lit[{extra}]'"
         ) from error
 
 
@@ -84,11 +86,17 @@ class SimulatedEnv(gymnasium.Env[Frame, Any]):
     def _state(self) -> Any: ...
 
 
+def _unwrapped(env_id: str, **arguments: Any) -> Any:
+    return gymnasium.make(env_id, **arguments).unwrapped
+
+
 class SimulatedTask(Task):
     env_id: str
 
     def __init__(self, config: EnvConfig, workers: Workers, pixels: int) -> None:
         super().__init__(config, size=8)
+        if not workers.count:
+            raise UserError(f"{self.name} needs data.simulators.workers of at least 1")
         self._workers, self.threads = workers, THREADS_PER_WORKER * workers.count
         self._pixels = config.frame_pixels or pixels
 
@@ -96,8 +104,10 @@ class SimulatedTask(Task):
         return super().protocol(split) | {"frame_pixels": self._pixels}
 
     def make_env(self, split: Split) -> RemoteEnv:
-        arguments = self._arguments(split)
-        return self._workers.acquire(self.env_id, split=split, pixels=self._pixels, **arguments)
+        make = partial(
+            _unwrapped, self.env_id, split=split, pixels=self._pixels, **self._arguments(split)
+        )
+        return self._workers.acquire(self.env_id, pickle.dumps(make))
 
     def release(self, env: RemoteEnv) -> None:
         self._workers.release(env)

@@ -12,13 +12,11 @@ import numpy as np
 
 from rwm_lit.config import FILE_SETTINGS, EnvConfig, settings_of
 from rwm_lit.envs.actions import Actions
-from rwm_lit.episode import Action, Truth
+from rwm_lit.envs.workers import Workers
+from rwm_lit.episode import Action, Frame, Truth
 from rwm_lit.errors import UserError
 
 Split = Literal["train", "val", "test"]
-# What decides a board's split: its map, which no episode can change, or all of it at the start.
-# Only runs of format 1 have the latter, where held-out starts occur inside training episodes.
-SplitBy = Literal["map", "start"]
 
 
 def split_of(level: str) -> Split:
@@ -67,7 +65,13 @@ class Task(ABC):
     actions: Actions
     family = ""  # its section in the prompt templates
     instruction = belief_hint = ""  # for a task that has no section there
-    split_by: SplitBy = "map"
+    legacy = False  # it serves a run of format 1, and so keeps that format's levels and frames
+    reward_weight = 0.0  # the default for the environment's own reward
+    cell_pixels: int | None = None  # given if frames differ in size, and each cell needs a token
+    always_pictured = True  # every turn has at least one picture
+    slow = False  # its episodes are too costly to play hundreds for a baseline
+    unseen_text = False  # its briefings are others' text, which `tiny` reads word by word
+    parallel_samples = False  # start-up's sample episodes may be played side by side
     reply_tokens = 200  # the default limit in training
     kinds: tuple[Kind, ...]  # empty if there are no true descriptions to judge by
     alpha, turn_gamma = 0.05, 0.95
@@ -79,20 +83,55 @@ class Task(ABC):
         self.size, self.max_turns = config.size or size, config.turn_limit
         self.cells = self.size  # a side of each frame; by default each gets one image token
 
+    def open(self, workers: Workers, legacy: bool) -> None:
+        """Finish setting up, before any level is drawn."""
+        self.legacy = legacy
+
     def protocol(self, split: Split) -> dict[str, Any]:
         """The settings that decide scores on a split's levels, with defaults filled in."""
         config = self.config
         filled = {"size": self.size, "max_turns": self.max_turns}
         rules = asdict(config) | filled | {"max_moves": config.longest_solution}
-        deciding = set(settings_of(self.name)) - {"tile_pixels", *FILE_SETTINGS}
+        deciding = settings_of(self.name) - {
+            "tile_pixels",
+            "instances",
+            "repeatable",
+            *FILE_SETTINGS,
+        }
         return {k: x for k, x in rules.items() if k in deciding and x is not None}
 
     def check_unseen(self, split: Split, trained: Mapping[str, Any]) -> None:  # noqa: B027
         """Refuse to score a run with the settings `trained` on levels that it trained on."""
 
-    def notes(self) -> list[str]:
-        """Warnings to show when training starts."""
-        return []
+    def level_key(self, level: str) -> str:
+        """Equal for levels that count as the same when held-out ones are told from trained ones."""
+        return level
+
+    def own_levels(self, split: Split) -> Sequence[str]:
+        """The split's levels, if they come from a file."""
+        return ()
+
+    def repeats_training(self, levels: Sequence[str]) -> bool:
+        """Whether these held-out levels are known to start as training levels do."""
+        return False
+
+    def frames(self, observation: Any) -> Sequence[Frame]:
+        return [observation]
+
+    def card(self) -> dict[str, Any]:
+        """Plain values that are enough to prompt a policy without the environment."""
+        names = (
+            "family",
+            "instruction",
+            "belief_hint",
+            "max_turns",
+            "cells",
+            "cell_pixels",
+            "reply_tokens",
+            "always_pictured",
+        )
+        card = {name: getattr(self, name) for name in names}
+        return card | {"config": asdict(self.config), "actions": self.actions.spec()}
 
     def briefing(self, env: Any) -> str:
         """The part of a turn's prompt that depends on the level, such as an instruction."""
@@ -103,7 +142,7 @@ class Task(ABC):
         return ()
 
     def random_action(self, env: Any, rng: np.random.Generator) -> Action:
-        return int(rng.integers(len(self.actions.names)))
+        return self.actions.sample(rng)
 
     def intent(self, action: Action, truth: Truth) -> str:
         """How the warm start's reasoning names an action."""
@@ -134,6 +173,6 @@ class Task(ABC):
         """The success rates of scripted policies, where they can be computed without playing."""
         return {}
 
-    def sampled_baselines(self) -> Mapping[str, "Task"]:
-        """The scripted policies whose success must be sampled, and a cheap copy of this task."""
+    def sampled_baselines(self) -> Mapping[str, tuple["Task", int]]:
+        """The scripted policies to sample, each with the task to play and the least episodes."""
         return {}

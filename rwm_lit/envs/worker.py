@@ -5,33 +5,59 @@ import pickle
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
-import gymnasium
-
-from rwm_lit.errors import UserError
+from rwm_lit.errors import SimulatorCrash, UserError
 
 
 class Host:
     def __init__(self) -> None:
         self._envs: dict[int, Any] = {}
+        self._idle: list[Any] = []
 
-    def reset(self, key: int, env_id: str, made_with: dict[str, Any], given: dict[str, Any]) -> Any:
-        self._envs[key] = gymnasium.make(env_id, **made_with).unwrapped
-        return self._envs[key].reset(**given)
+    def reset(self, key: int, factory: bytes, fresh: bool, arguments: dict[str, Any]) -> Any:
+        """A `fresh` environment is one that has never been used."""
+        self.release(key)
+        if fresh:
+            self._close(self._idle)
+        try:
+            self._envs[key] = self._idle.pop()
+        except IndexError:
+            self._envs[key] = pickle.loads(factory)()
+        return self._call(key, "reset", **arguments)
 
     def step(self, key: int, action: Any) -> Any:
-        return self._envs[key].step(action)
+        return self._call(key, "step", action)
 
     def release(self, key: int) -> None:
-        self._envs.pop(key, None)
+        if getattr(env := self._envs.pop(key, None), "reusable", False):
+            self._idle.append(env)
+
+    def close(self) -> None:
+        for key in list(self._envs):
+            self.release(key)
+        self._close(self._idle)
+
+    def _call(self, key: int, method: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return getattr(self._envs[key], method)(*args, **kwargs)
+        except SimulatorCrash:  # its state is unknown now
+            self._close([self._envs.pop(key)])
+            raise
+
+    def _close(self, envs: list[Any]) -> None:
+        while envs:
+            with suppress(Exception):  # one that fails to close must not keep the others open
+                envs.pop().close()
 
 
-def serve(connection: socket.socket) -> None:
+def serve(host: Host, descriptor: int) -> None:
     """Any error but the user's ends the process, since the simulator's state is then unknown."""
+    os.set_inheritable(descriptor, False)
+    connection = socket.socket(fileno=descriptor)
     requests = connection.makefile("rb")
-    host = Host()
     while True:
         try:
             name, *arguments = pickle.load(requests)
@@ -39,13 +65,26 @@ def serve(connection: socket.socket) -> None:
             return
         try:
             answer = getattr(host, name)(*arguments)
+        except SimulatorCrash as crash:
+            answer = SimulatorCrash(str(crash), crash.caused)
         except UserError as error:
             answer = UserError(str(error))
+        except BaseException as error:
+            print(f"{type(error).__name__}: {error}".replace("\n", " "), flush=True)
+            os._exit(1)
         with suppress(ConnectionError):
             connection.sendall(pickle.dumps(answer))
 
 
-if __name__ == "__main__":
-    os.set_inheritable(descriptor := int(sys.argv[1]), False)
-    serve(socket.socket(fileno=descriptor))
+def main() -> None:
+    """Each connection is a lane with a thread of its own. The first gets the main thread."""
+    host, (first, *others) = Host(), map(int, sys.argv[1:])
+    for descriptor in others:
+        threading.Thread(target=serve, args=(host, descriptor), daemon=True).start()
+    serve(host, first)
+    host.close()
     os.killpg(0, signal.SIGKILL)  # the run has gone, and a simulator's own program must not stay
+
+
+if __name__ == "__main__":
+    main()

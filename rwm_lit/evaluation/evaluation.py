@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import cycle
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rwm_lit.config import EndpointConfig, Role
+from rwm_lit.config import EndpointConfig
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Episode, for_each_task
 from rwm_lit.errors import UserError
@@ -18,6 +19,7 @@ from rwm_lit.inference.endpoint import Endpoint
 from rwm_lit.metrics.audit import audit_scr, audit_texts
 from rwm_lit.metrics.baselines import baselines
 from rwm_lit.metrics.episodes import action_metrics, episode_metrics, success_by_length
+from rwm_lit.models.conventions import Conventions
 from rwm_lit.rewards.base import apply_rewards
 from rwm_lit.rewards.scr.filter import FilteredPlayer
 from rwm_lit.rollout.loop import play
@@ -25,7 +27,10 @@ from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.players import SCRIPTED, RemotePlayer, ScriptedPlayer
 from rwm_lit.rollout.policy import Policy, PolicySpec
 from rwm_lit.rollout.runner import EpisodeRunner, TextRunner
-from rwm_lit.setup.settings import Settings, having
+from rwm_lit.setup.history import history_of
+from rwm_lit.setup.prepare import templates_for
+from rwm_lit.setup.roles import defining
+from rwm_lit.setup.settings import Settings
 from rwm_lit.setup.stored import StoredPolicy
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
@@ -54,8 +59,15 @@ class Evaluation:
         self._request, name = request, request.policy
         local = name not in SCRIPTED and not name.startswith(REMOTE)
         self._stored = StoredPolicy.open(name, request.arguments) if local else None
-        self.checkpoint = self._stored.checkpoint if self._stored else None
+        self.run_info = self._stored.run if self._stored else None
         self._settings = self._stored.settings if self._stored else Settings(request.arguments)
+        if not self._stored:
+            self._settings.adopt(Conventions())
+        self.folder = (
+            self.run_info.path.parent
+            if self._stored and self.run_info and self._stored.has_checkpoint
+            else Path()
+        )
         self._agent, self.mix = self._settings.model, self._settings.datamodule.mix
         self._form = FORMATS["answer"] if name in SCRIPTED else self._agent.form
         if request.filter_threshold is not None and not (local and self._form.has_beliefs):
@@ -63,10 +75,19 @@ class Evaluation:
         self._levels = self.mix.distinct_levels(
             request.split, min(request.levels, request.episodes)
         )
-        if self.checkpoint:
-            self.mix.first.check_unseen(request.split, self.checkpoint.settings)
+        if self.run_info:
+            self.mix.first.check_unseen(request.split, self.run_info.settings)
+        if (split := request.split) == "test":
+            self.mix.check_test_file()
+        trained = self.run_info and self.run_info.settings["data.env.name"] == self.mix.config.name
+        if (
+            self.mix.overlaps_training(self._levels)
+            if trained
+            else self.mix.trained_on(self._levels)
+        ):
+            split = "train"
         self.protocol = Protocol(
-            split=request.split,
+            split=split,
             levels=len(self._levels),
             episodes=request.episodes,
             temperature=self._agent.sampling.val_temperature,
@@ -78,8 +99,8 @@ class Evaluation:
     @property
     def name(self) -> str:
         request, name = self._request, self._request.policy.removeprefix(REMOTE)
-        if self.checkpoint:
-            name = method_name(self._trained_with) if self.checkpoint.iteration else "untrained"
+        if self.run_info:
+            name = method_name(self._trained_with, self.run_info.iteration)
         if request.filter_threshold is not None:
             name += f", filter {request.filter_threshold:g}"
         return request.name or name
@@ -87,13 +108,23 @@ class Evaluation:
     @property
     def file_name(self) -> str:
         """A name for the result file. Evaluations that could differ get different names."""
-        policy = self.checkpoint.iteration if self.checkpoint else self._request.policy
+        policy = (
+            self.run_info.iteration
+            if self.folder != Path() and self.run_info
+            else self._request.policy
+        )
         request = replace(self._request, policy=str(policy), arguments=())  # however it was typed
-        everything = request, self.protocol, self._settings.flat
+        everything = request, self.protocol, self._settings.flat, self._trained_with
         task = re.sub(r"[^\w.]+", "_", self.protocol.env["name"])
         return f"{task}-{self._request.split}-{_digest(repr(everything))[:8]}.json"
 
     def run(self) -> tuple[Result, list[Episode]]:
+        try:
+            return self._run()
+        finally:
+            self.mix.workers.close()
+
+    def _run(self) -> tuple[Result, list[Episode]]:
         spec, policy = self._stored.load() if self._stored else (None, None)
         episodes, costs = self._play(policy)
         count = len(self._levels)
@@ -115,7 +146,7 @@ class Evaluation:
         result = Result(
             name=self.name,
             seed=self._trained_with["seed_everything"],
-            iteration=self.checkpoint.iteration if self.checkpoint else None,
+            iteration=self.run_info.iteration if self.run_info else None,
             episodes=len(episodes),
             success=fmean(episode.success for episode in episodes),
             success_interval=success_interval(by_level),
@@ -123,14 +154,16 @@ class Evaluation:
             metrics={name: round(number, 4) for name, number in metrics.items()},
             protocol=self.protocol,
             success_by_level=[round(fmean(outcomes), 4) for outcomes in by_level],
-            curve=self.checkpoint.curve if self.checkpoint else [],
+            curve=self.run_info.curve if self.run_info else [],
             settings=self._defining_settings(spec),
         )
         return result, episodes
 
     @property
     def _trained_with(self) -> dict[str, Any]:
-        return self._settings.flat | (self.checkpoint.settings if self.checkpoint else {})
+        if run := self.run_info:
+            return self._settings.flat | run.provenance.resolved | {"history": history_of(run)}
+        return self._settings.flat
 
     def _play(self, policy: Policy | None) -> tuple[list[Episode], dict[str, float]]:
         """The episodes, and what they cost in resamples or calls."""
@@ -150,9 +183,9 @@ class Evaluation:
                 return rollout.episodes, {"resamples": player.resamples / len(rollout.turns())}
             return rollout.episodes, {}
 
-        prompts = {
-            k: Prompts(tasks[k], self._form, agent.repeat_format, agent.window) for k in tasks
-        }
+        templates = templates_for(agent, self._settings.conventions, warm_start=False)
+        options = self._form, agent.repeat_format, agent.window, templates
+        prompts = {name: Prompts(task, *options) for name, task in tasks.items()}
         runners = [TextRunner(prompts[task], agent.rewards, *start) for task, start in starts]
         if request.policy in SCRIPTED:
             return play(runners, ScriptedPlayer(request.policy)), {}
@@ -164,9 +197,7 @@ class Evaluation:
         return play(runners, RemotePlayer(endpoint, *sampling, *sizes)), dict(endpoint.counts)
 
     def _defining_settings(self, spec: PolicySpec | None) -> dict[str, Any]:
-        incidental = having(Role.INCIDENTAL, self._trained_with)
-        settings = {k: v for k, v in self._trained_with.items() if k not in incidental}
-        settings["warm_start.shared"] = bool(settings["warm_start.shared"])  # a file for each seed
+        settings = defining(self._trained_with)
         if self._request.filter_threshold is not None:
             settings |= {k: asdict(self._request)[k] for k in ("filter_threshold", "max_resamples")}
         if spec:

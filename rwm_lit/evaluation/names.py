@@ -31,7 +31,26 @@ PLUS = {"credit by field", "lookahead", "descriptions", "sets", "retries"}
 SWITCHES = "model.trace", "model.advantages.estimator", "judge.enabled", "scr.enabled"
 
 
-def method_name(settings: Mapping[str, Any]) -> str:
+def method_name(settings: Mapping[str, Any], iteration: int = 1) -> str:
+    """`settings` may hold a run's own `rewards` and its `history` too."""
+    parts = [_by_settings(settings) if iteration else "untrained"]
+    parts += [
+        f"with {reward.partition(':')[0]}" for reward in settings.get("rewards", ()) if iteration
+    ]
+    parts += ["with demonstrations"] * bool(settings.get("warm_start.demonstrations"))
+    for entry in settings.get("history", ()):
+        earlier = {**settings, **entry["was"]}
+        if "init_from" in entry:
+            demonstrated = " with demonstrations" * bool(earlier["warm_start.demonstrations"])
+            parts.append(f"from a run on {earlier['data.env.name']}{demonstrated}")
+        elif _by_settings(earlier) != _by_settings(settings):
+            parts.append(f"{_by_settings(earlier)} until {entry['until']}")
+        else:
+            parts.append(f"changed at {entry['until']}")
+    return ", ".join(parts)
+
+
+def _by_settings(settings: Mapping[str, Any]) -> str:
     trace, estimator, judge, scr = (settings[name] for name in SWITCHES)
     unnamed = f"{trace} trace, {estimator}" + ", judge" * judge + ", SCR" * scr
     history = settings["scr.scorer.history"]
@@ -41,6 +60,8 @@ def method_name(settings: Mapping[str, Any]) -> str:
         "generated scores": scr and settings["scr.scorer.source"] == "generated",
         "free history": scr and history == "free",
         f"dropout {settings['scr.scorer.dropout']}": scr and history == "dropout",
+        "own fields": settings.get("model.fields"),
+        "own prompts": settings.get("model.prompts"),
         "LLM judge": judge and settings["judge.reader"] == "llm",
     }
     name = METHODS.get((trace, estimator, judge, scr), unnamed)

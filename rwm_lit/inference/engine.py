@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from rwm_lit.episode import Prompt, Reply
 from rwm_lit.inference.images import ImageCache
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 PROMPTS_PER_BATCH = 512  # an iteration of the paper's size scores at most 384
 
+Candidates = Sequence[list[int]]  # replies to one prompt; every prompt has as many
 Noise = Callable[[int], NDArray[np.float64]]  # a conversation's uniform numbers, one a token
 
 
@@ -36,23 +38,30 @@ class Engine:
 
     def generate(self, prefix: list[int], prompts: Sequence[Prompt], limit: int) -> list[Reply]:
         """The greedy reply to each prompt, of at most `limit` tokens."""
-        return self._answer(prefix, prompts, partial(sample_greedily, self.actor, self.chat, limit))
+
+        def greedily(session: DecodeSession, hidden: Tensor, _: Any) -> list[Reply]:
+            return sample_greedily(self.actor, self.chat, limit, session, hidden)
+
+        return self._answer(prefix, prompts, [()] * len(prompts), greedily)
 
     def score(
-        self, prefix: list[int], prompts: Sequence[Prompt], candidates: Sequence[list[int]]
+        self, prefix: list[int], prompts: Sequence[Prompt], candidates: Sequence[Candidates]
     ) -> Tensor:
-        """The log-probability of each candidate reply to each prompt: [prompts, candidates]."""
+        """The log-probability of each prompt's candidate replies: [prompts, candidates]."""
 
-        def totals(session: DecodeSession, hidden: Tensor) -> list[Tensor]:
+        def totals(
+            session: DecodeSession, hidden: Tensor, own: Sequence[Candidates]
+        ) -> list[Tensor]:
             columns = []
-            for reply in candidates:
-                states = torch.cat([hidden[:, None], session.peek(reply[:-1])], dim=1).flatten(0, 1)
-                ids = torch.tensor(reply, device=self.actor.device).repeat(len(hidden))
-                log_probs = self.actor.score(states, ids, temperature=1.0)[0]
-                columns.append(log_probs.view(-1, len(reply)).sum(1))
-            return list(torch.stack(columns, dim=1).cpu())
+            for replies in zip(*own, strict=True):
+                peeked = zip(hidden[:, None], session.peek([r[:-1] for r in replies]), strict=True)
+                states = torch.cat(list(chain.from_iterable(peeked)))
+                ids = torch.tensor(list(chain.from_iterable(replies)), device=self.actor.device)
+                log_probs = self.actor.score(states, ids, temperature=1.0)[0].cpu()
+                columns.append(pad_sequence(log_probs.split(list(map(len, replies))), True).sum(1))
+            return list(torch.stack(columns, dim=1))
 
-        return torch.stack(self._answer(prefix, prompts, totals))
+        return torch.stack(self._answer(prefix, prompts, candidates, totals))
 
     def image_cache(self) -> ImageCache:
         return ImageCache(self.actor, self.plan.token_budget)
@@ -73,17 +82,20 @@ class Engine:
         self,
         prefix: list[int],
         prompts: Sequence[Prompt],
-        answer: Callable[[DecodeSession, Tensor], list[T]],
+        candidates: Sequence[Candidates],
+        answer: Callable[[DecodeSession, Tensor, Sequence[Candidates]], list[T]],
     ) -> list[T]:
-        """Identical prompts are computed once."""
-        keys = [(*ids, *(o.digest for o in observations)) for ids, observations in prompts]
-        distinct, images, answers = dict(zip(keys, prompts, strict=True)), self.image_cache(), []
+        """Identical requests are computed once."""
+        requests = list(zip(prompts, candidates, strict=True))
+        keys = [(*p.ids, *(x.digest for x in p.images), *map(tuple, own)) for p, own in requests]
+        distinct, images, answers = dict(zip(keys, requests, strict=True)), self.image_cache(), []
         longest = len(prefix) + max(len(prompt.ids) for prompt in prompts)
-        images.add(o for prompt in prompts for o in prompt.observations)
+        images.add(picture for prompt in prompts for picture in prompt.images)
         with self.running():
             for batch in self.batches(list(distinct.values()), longest, PROMPTS_PER_BATCH):
                 session = DecodeSession(self.actor, prefix, len(batch), longest, self.plan)
-                answers += answer(session, session.extend(batch, images))
+                hidden = session.extend([prompt for prompt, _ in batch], images)
+                answers += answer(session, hidden, [own for _, own in batch])
                 del session  # before the next one's cache is allocated
         by_key = dict(zip(distinct, answers, strict=True))
         return [by_key[key] for key in keys]
@@ -114,7 +126,7 @@ class Conversations:
         session.activate(list(prompts))
         ordered = [prompts[row] for row in session.active]
         with self._timer("vision"):
-            self._images.add(o for prompt in ordered for o in prompt.observations)
+            self._images.add(x for prompt in ordered for x in prompt.images)
         with self._timer("prefill"), self._engine.running():
             self._hidden = session.extend(ordered, self._images)
         self._marks, self._latest = session.marks(), dict[int, Reply]()

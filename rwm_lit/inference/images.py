@@ -1,56 +1,68 @@
 """The distinct images of one rollout, each scaled and encoded once."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from rwm_lit.episode import Frame, Observation
+from rwm_lit.episode import Frame, Picture
 from rwm_lit.models.memory import PATCHES_PER_BUDGETED_TOKEN
 from rwm_lit.models.networks import Actor
 
 
 class ImageCache:
-    """Keeps scaled frames and vision features on the host, by the frame's digest."""
+    """Keeps scaled frames and vision features on the host, by the picture's digest."""
 
     def __init__(
         self, actor: Actor, token_budget: int, features: dict[str, Tensor] | None = None
     ) -> None:
         """`features` may hold a frozen tower's output from earlier. New features are added."""
-        self._actor, self.frozen = actor, actor.vision_frozen
-        patches = actor.family.image_side**2 * actor.family.patches_per_token
-        self._batch_size = max(1, token_budget * PATCHES_PER_BUDGETED_TOKEN // patches)
+        self._actor, self._family, self.frozen = actor, actor.family, actor.vision_frozen
+        patch_pixels = actor.family.token_pixels**2 / actor.family.patches_per_token
+        self._pixels_per_pass = token_budget * PATCHES_PER_BUDGETED_TOKEN * patch_pixels
         self._order: dict[str, int] = {}
         self._scaled: dict[str, Tensor] = {}
         self._features = features if self.frozen and features is not None else {}
 
     @torch.no_grad()
-    def add(self, observations: Iterable[Observation], encode: bool = True) -> None:
-        frames = {observation.digest: observation.image for observation in observations}
-        for digest, frame in frames.items():
-            if digest not in self._order:
-                self._order[digest] = len(self._order)
-                self._scaled[digest] = torch.from_numpy(self._actor.family.scaled(frame))
-        new = [digest for digest in frames if encode and digest not in self._features]
-        for start in range(0, len(new), self._batch_size):
-            digests = new[start : start + self._batch_size]
-            with self._actor.autocast():
-                features = self._actor.encode(torch.stack([self._scaled[d] for d in digests]))
-            self._features.update(zip(digests, features.cpu(), strict=True))
+    def add(self, pictures: Iterable[Picture], encode: bool = True) -> None:
+        distinct = {picture.digest: picture for picture in pictures}
+        for digest, picture in distinct.items():
+            self._order.setdefault(digest, len(self._order))
+            if digest not in self._scaled:
+                self._scaled[digest] = torch.from_numpy(self._family.scaled(picture))
+        new = [digest for digest in distinct if encode and digest not in self._features]
+        for (height, width, _), digests in self._by_size(new).items():
+            count = max(1, int(self._pixels_per_pass // (height * width)))
+            for batch in (digests[i : i + count] for i in range(0, len(digests), count)):
+                with self._actor.autocast():
+                    features = self._actor.encode(torch.stack([self._scaled[d] for d in batch]))
+                self._features.update(zip(batch, features.cpu(), strict=True))
 
-    def scaled(self, observation: Observation) -> Frame:
-        return self._scaled[observation.digest].numpy()
+    def scaled(self, picture: Picture) -> Frame:
+        return self._scaled[picture.digest].numpy()
 
-    def features(self, observations: Sequence[Observation]) -> Tensor:
-        self.add(observations)
-        return torch.stack([self._features[observation.digest] for observation in observations])
+    def features(self, pictures: Sequence[Picture]) -> Tensor:
+        """The pictures' tokens in order: [image tokens, width]."""
+        self.add(pictures)
+        return torch.cat([self._features[picture.digest] for picture in pictures])
 
-    def training_inputs(self, observations: Sequence[Observation]) -> tuple[Tensor, list[int]]:
-        """The distinct images, and each observation's index among them.
+    def training_inputs(self, pictures: Sequence[Picture]) -> tuple[list[Tensor], list[int]]:
+        """The distinct images stacked by size, and each image token's index among their tokens.
 
         They are features if the tower is frozen. Otherwise each network encodes the frames itself.
         """
-        distinct = sorted({o.digest for o in observations}, key=self._order.__getitem__)
-        index = {digest: i for i, digest in enumerate(distinct)}
-        tensors = self._features if self.frozen else self._scaled
-        return torch.stack([tensors[d] for d in distinct]), [index[o.digest] for o in observations]
+        groups = self._by_size(sorted({x.digest for x in pictures}, key=self._order.__getitem__))
+        tensors, spans, start = self._features if self.frozen else self._scaled, {}, 0
+        for (height, width, _), digests in groups.items():
+            for digest in digests:
+                spans[digest] = range(start, start := start + self._family.tokens((height, width)))
+        stacks = [torch.stack([tensors[digest] for digest in own]) for own in groups.values()]
+        return stacks, list(chain.from_iterable(spans[picture.digest] for picture in pictures))
+
+    def _by_size(self, digests: Iterable[str]) -> dict[torch.Size, list[str]]:
+        groups: dict[torch.Size, list[str]] = {}
+        for digest in digests:
+            groups.setdefault(self._scaled[digest].shape, []).append(digest)
+        return groups

@@ -9,7 +9,6 @@ from rwm_lit.models.chat import Chat
 from rwm_lit.models.networks import Actor
 
 CAPTURED_STEPS_BETWEEN_SYNCS = 8  # looking for finished rows makes the host wait
-GREEDY = 1e-4  # a temperature
 
 
 def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
@@ -40,8 +39,10 @@ def sample(
     sync_every = CAPTURED_STEPS_BETWEEN_SYNCS if session.captures else 1
 
     for step in range(limit):
-        distribution = actor.distribution(hidden, temperature)
-        drawn = draw(distribution, uniforms[indices, step])
+        distribution = actor.distribution(hidden, temperature or 1)
+        drawn = (
+            draw(distribution, uniforms[indices, step]) if temperature else distribution.argmax(1)
+        )
         ids[indices, step] = drawn
         log_probs[indices, step] = distribution.gather(1, drawn[:, None])[:, 0]
         writing &= drawn != chat.end_id
@@ -64,8 +65,7 @@ def sample(
 def sample_greedily(
     actor: Actor, chat: Chat, limit: int, session: DecodeSession, hidden: Tensor
 ) -> list[Reply]:
-    uniforms = torch.full((len(hidden), limit), 0.5, dtype=torch.float64, device=actor.device)
-    return sample(actor, chat, session, hidden, uniforms, GREEDY)
+    return sample(actor, chat, session, hidden, torch.empty(len(hidden), limit), temperature=0)
 
 
 def _reply(chat: Chat, ids: list[int], log_probs: list[float]) -> Reply:

@@ -40,7 +40,7 @@ class DecodeSession:
         self._cache = KVCache(
             actor.family.config.text_config, actor.dtype, device, longest + STEPS_PER_CAPTURE
         )
-        self._axes = len(actor.family.image_offsets())
+        self._axes = actor.family.axes
         self._rows, self._count = [0], 1  # the row in each slot, and how many are active
         self._stored = torch.zeros(1, dtype=torch.long, device=device)
         self._positions = torch.zeros_like(self._stored)
@@ -86,10 +86,10 @@ class DecodeSession:
         self._span = int(self._stored[: self._count].max())
         return torch.cat(last_states)
 
-    def peek(self, chunk: list[int]) -> Tensor:
-        """The states of one chunk after each row, without keeping it: [rows, tokens, width]."""
-        states = [hidden for _, hidden, _ in self._read([Prompt(chunk)] * self._count, None)]
-        return torch.unflatten(torch.cat(states), 0, (self._count, len(chunk)))
+    def peek(self, chunks: Sequence[list[int]]) -> Sequence[Tensor]:
+        """The states of a chunk after each row, without keeping it: [tokens, width] for each."""
+        states = [hidden for _, hidden, _ in self._read(list(map(Prompt, chunks)), None)]
+        return list(torch.cat(states).split(list(map(len, chunks))))
 
     def marks(self) -> Marks:
         """Each active row's length and position, for `rewind`."""
@@ -136,13 +136,16 @@ class DecodeSession:
     def _read(
         self, prompts: Sequence[Prompt], images: ImageCache | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        chunks = [prompt.ids for prompt in prompts]
-        lengths, self._captured = [len(chunk) for chunk in chunks], None  # the cache may move
+        lengths, self._captured = (
+            [len(prompt.ids) for prompt in prompts],
+            None,
+        )  # the cache may move
         stored, starts = self._stored.tolist(), self._positions.tolist()
         ends = [old + new for old, new in zip(stored, lengths, strict=False)]
+        self._actor.family.check_length(max(ends))
         self._cache.reserve(len(self._rows), self._aligned(max(ends)))
         for slots in token_chunks(lengths, self._budget):
-            ids, positions, following = self._actor.place(chunks[slots], starts[slots])
+            ids, positions, following = self._actor.place(prompts[slots], starts[slots])
             layout = Appending.of(
                 self._cache,
                 slots,
@@ -150,6 +153,6 @@ class DecodeSession:
                 self._aligned(max(ends[slots])),
                 lengths[slots],
             )
-            shown = [o for prompt in prompts[slots] for o in prompt.observations]
+            shown = [x for prompt in prompts[slots] for x in prompt.images]
             features = images.features(shown) if images and shown else None
             yield slots, self._actor.hidden(Tokens(ids, positions, layout), features), following

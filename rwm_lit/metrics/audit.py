@@ -10,11 +10,12 @@ from statistics import fmean
 
 import numpy as np
 
+from rwm_lit.envs.actions import Actions
 from rwm_lit.envs.task import Task
 from rwm_lit.episode import Attribution, Episode
 from rwm_lit.inference.engine import Engine
 from rwm_lit.rewards.judge.verdicts import judge_turn, summarize
-from rwm_lit.rewards.scr.attribution import Attributor, Case, own_cases
+from rwm_lit.rewards.scr.attribution import Attributor, Case, own_cases, with_rivals
 from rwm_lit.rewards.scr.scorer import Transition
 from rwm_lit.rollout.runner import TaskContext
 from rwm_lit.utils import distributed
@@ -27,8 +28,8 @@ def audit_texts(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
     if not task.kinds:
         return {}
     found = summarize([judge_turn(turn, task.kinds) for e in episodes for turn in e.turns])
-    own, true = _cases(episodes)
-    if own:
+    own, true = _cases(episodes, task.actions)
+    if own and task.actions.moves:
         beliefs, truths = ([case.transition.after for case in cases] for cases in (own, true))
         made = [task.actions.moves_in(case.action) for case in own]
         names = task.actions.moves
@@ -41,7 +42,7 @@ def audit_scr(
     episodes: Sequence[Episode], context: TaskContext, engine: Engine
 ) -> dict[str, float]:
     """Mean SCR on the agent's beliefs and on true ones, by the default scorer and formula."""
-    own, true = _cases(episodes)
+    own, true = _cases(episodes, context.prompts.task.actions)
     if not (own and context.prompts.task.kinds):
         return {}
     found = distributed.map_parts(partial(Attributor(context).attribute, engine), own + true)
@@ -49,14 +50,17 @@ def audit_scr(
     return {"scr_own": fmean(values[: len(own)]), "scr_true": fmean(values[len(own) :])}
 
 
-def _cases(episodes: Sequence[Episode]) -> tuple[list[Case], list[Case]]:
+def _cases(episodes: Sequence[Episode], actions: Actions) -> tuple[list[Case], list[Case]]:
     """The same transitions in the agent's words, and in true ones."""
     pairs = [(e.turns[i], case) for e in episodes for i, case in own_cases(e)]
     true = [
         replace(case, transition=Transition(turn.before.description, turn.after.description))
         for turn, case in pairs
     ]
-    return [case for _, case in pairs], true
+    own = [case for _, case in pairs]
+    return with_rivals(own, actions, np.random.default_rng(0)), with_rivals(
+        true, actions, np.random.default_rng(0)
+    )
 
 
 def action_words(

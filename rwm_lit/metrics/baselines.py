@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from rwm_lit.config import RewardConfig
+from rwm_lit.envs.gym_task import SLOW_FLOOR_EPISODES
 from rwm_lit.envs.mix import Level, Mix
 from rwm_lit.envs.task import Task
 from rwm_lit.episode import combined
@@ -16,7 +17,7 @@ from rwm_lit.rollout.runner import TextRunner
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 
-SAMPLED = {"random": ("random_floor", 512), "solver": ("solver_ceiling", 1)}  # the least episodes
+SAMPLED = {"random": "random_floor", "solver": "solver_ceiling"}
 
 
 def baselines(mix: Mix, levels: Sequence[Level]) -> dict[str, float]:
@@ -27,10 +28,16 @@ def baselines(mix: Mix, levels: Sequence[Level]) -> dict[str, float]:
 
 
 def _of_task(task: Task, levels: list[str]) -> dict[str, float]:
-    scores, rng = task.exact_baselines(levels), np.random.default_rng(0)
-    for policy, cheap_task in task.sampled_baselines().items():
-        (name, least), prompts = SAMPLED[policy], Prompts(cheap_task, FORMATS["answer"], False)
-        repeated = levels * math.ceil(least / len(levels))
-        runners = [TextRunner(prompts, RewardConfig(), rng, "val", level) for level in repeated]
-        scores[name] = fmean(e.success for e in play(runners, ScriptedPlayer(policy, rng)))
+    scores = task.exact_baselines(levels)
+    for policy, (played, least) in task.sampled_baselines().items():
+        count = min(len(levels), SLOW_FLOOR_EPISODES) if task.slow else len(levels)
+        repeated = levels[:count] * max(
+            1, least // count if task.slow else math.ceil(least / count)
+        )
+        prompts = Prompts(played, FORMATS["answer"], False)
+        runners = [
+            TextRunner(prompts, RewardConfig(), np.random.default_rng(i), "val", level)
+            for i, level in enumerate(repeated)
+        ]
+        scores[SAMPLED[policy]] = fmean(e.success for e in play(runners, ScriptedPlayer(policy)))
     return scores

@@ -10,11 +10,12 @@ from rwm_lit.episode import Episode, Turn, turns_of
 
 def action_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     turns = turns_of(episodes)
-    return {
+    metrics = {
         "valid": fmean(turn.trace.action is not None for turn in turns),
         "effective": fmean(turn.after.state != turn.before.state for turn in turns),
-        "progress": fmean(map(_makes_progress, turns)),
     }
+    solved = [turn for turn in turns if turn.before.known and turn.after.known]
+    return metrics | ({"progress": fmean(map(_makes_progress, solved))} if solved else {})
 
 
 def episode_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]:

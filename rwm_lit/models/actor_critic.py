@@ -49,6 +49,14 @@ class ActorCritic:
         for network in filter(None, [self.actor, self.critic]):
             recompute_blocks(network, plan.savings.recompute)
 
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        """Give the actor another run's weights. Call this before it is placed."""
+        own = dict(self.actor.named_parameters(remove_duplicate=False))
+        for name, weight in weights.items():
+            if name not in own or own[name].shape != weight.shape:
+                raise UserError(f"the weights in init_from do not fit this model at {name}")
+            own[name].data = weight.clone()
+
     def place_actor(self) -> None:
         """Move the unsharded actor to the device, for the warm start."""
         for weight in self.actor.parameters():

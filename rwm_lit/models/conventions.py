@@ -1,8 +1,8 @@
-"""The split, prompts and tokenizer that a policy was trained with, stored with its weights."""
+"""What a policy was trained under, beside its settings. It is stored with the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from rwm_lit.envs.task import SplitBy
 from rwm_lit.models.tiny import ProcessorState
 from rwm_lit.trace.prompts import Templates, read_templates
 
@@ -12,14 +12,17 @@ FORMAT_1_PHRASE = r"(?:</?[a-z]+>)+|\n|[^\w<\n]*\w[\w ]*|[^\w<\n]+|<"
 
 @dataclass(frozen=True)
 class Conventions:
-    """A field that is None gets this release's value when a new run starts."""
+    """A field that is empty gets its value when a new run starts."""
 
-    split_by: SplitBy = "map"
+    legacy: bool = False  # it splits levels, scales frames and reads environments as format 1 did
     prompts: Templates | None = None
     token_patterns: list[str] | None = None  # where `tiny` cuts text into tokens
     processor_state: ProcessorState | None = None
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's `card`
+    files: dict[str, list[str]] = field(default_factory=dict)  # by setting: path, packed content
+    seen: list[str] = field(default_factory=list)  # digests of trained levels, as in `Mix.seen`
 
     @classmethod
     def of_format_1(cls, state: ProcessorState | None = None) -> "Conventions":
         """Format 1 stored only `tiny`'s processor state. The rest was in its code."""
-        return cls("start", read_templates("prompts_format_1.yaml"), [FORMAT_1_PHRASE], state)
+        return cls(True, read_templates("prompts_format_1.yaml"), [FORMAT_1_PHRASE], state)

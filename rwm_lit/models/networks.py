@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from rwm_lit.episode import Prompt
 from rwm_lit.models.attention import Layout
 from rwm_lit.models.family import Family
 
@@ -31,9 +32,9 @@ class Batch:
     """A micro-batch: packed sequences, their images, and their generated tokens."""
 
     tokens: Tokens
-    images: Tensor | None  # [distinct images, ...]
+    images: list[Tensor]  # the distinct images, stacked by size
     encoded: bool  # whether `images` has been through the vision tower
-    image_order: Tensor  # [images]
+    image_order: Tensor  # [image tokens]: each one's index among the distinct images' tokens
     before_generated: Tensor  # [generated]: the token that each one was predicted from
     generated_ids: Tensor  # [generated]
     token_indices: Tensor  # [generated]: each one's index among all of the rollout's
@@ -56,27 +57,27 @@ class Backbone(nn.Module):
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def place(
-        self, sequences: Sequence[list[int]], starts: Sequence[int]
+        self, prompts: Sequence[Prompt], starts: Sequence[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Packed ids, their positions, and the position that follows each sequence."""
-        ids = torch.from_numpy(np.fromiter(chain.from_iterable(sequences), np.int64))
-        lengths = torch.tensor([len(ids) for ids in sequences])
-        offsets = self.family.image_offsets()
-        in_image = ids == self.family.config.image_token_id
-        index = (in_image.cumsum(0) - 1) % offsets.shape[1]
-        # An image moves the position on once, at its last token.
-        advance = torch.where(in_image, (index == offsets.shape[1] - 1) * (offsets.max() + 1), 1)
+        ids = torch.from_numpy(np.fromiter(chain.from_iterable(p.ids for p in prompts), np.int64))
+        lengths, family = torch.tensor([len(prompt.ids) for prompt in prompts]), self.family
+        offsets, advance = ids.new_zeros(family.axes, len(ids)), torch.ones_like(ids)
+        if images := [family.positions(family.size(x)) for p in prompts for x in p.images]:
+            in_image = ids == family.config.image_token_id
+            offsets[:, in_image] = torch.cat([own for own, _ in images], dim=1)
+            advance[in_image] = torch.cat([own for _, own in images])
         after = advance.cumsum(0)
         before, ends = after - advance, lengths.cumsum(0)
         shift = torch.tensor(starts) - before[ends - lengths]
-        positions = before + shift.repeat_interleave(lengths) + offsets[:, index] * in_image
+        positions = before + shift.repeat_interleave(lengths) + offsets
         return ids.to(self.device), positions.to(self.device), after[ends - 1] + shift
 
     def encode(self, scaled: Tensor) -> Tensor:
-        return self.family.encode(self.model, self.family.pixels(scaled.to(self.device)))
+        return self.family.encode(self.model, scaled.to(self.device))
 
     def hidden(self, tokens: Tokens, features: Tensor | None = None) -> Tensor:
-        """The last hidden state of each token. `features` holds the images in order."""
+        """The last hidden state of each token. `features` holds the image tokens' inputs."""
         text_model = self.model.get_submodule(self.family.text_path)
         embeddings = text_model.embed_tokens(tokens.ids).to(self.dtype)
         if features is not None:
@@ -93,10 +94,8 @@ class Backbone(nn.Module):
 
     def states(self, batch: Batch) -> Tensor:
         """The hidden state before each generated token."""
-        features = batch.images
-        if features is not None:
-            features = features if batch.encoded else self.encode(features)
-            features = features.index_select(0, batch.image_order)
+        groups = [(x if batch.encoded else self.encode(x)).flatten(0, 1) for x in batch.images]
+        features = torch.cat(groups).index_select(0, batch.image_order) if groups else None
         return self.hidden(batch.tokens, features).index_select(0, batch.before_generated)
 
 

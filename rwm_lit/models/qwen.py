@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import Qwen2_5_VLProcessor, vision_utils
 
 from rwm_lit.models.attention import PACKED, Segments
-from rwm_lit.models.family import Family
+from rwm_lit.models.family import Family, ImageSize
 
 
 class StillImageProcessor(Qwen2_5_VLProcessor):
@@ -27,6 +27,8 @@ class StillImageProcessor(Qwen2_5_VLProcessor):
 class Qwen(Family):
     processor_class = StillImageProcessor
     attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": PACKED}
+    axes = 3
+    unscaled: ClassVar = {"do_resize": False, "input_data_format": "channels_last"}
     text_path = "model.language_model"
     vision_paths = ("model.visual",)
     vision_blocks_path = "model.visual.blocks"
@@ -36,19 +38,22 @@ class Qwen(Family):
         vision = self.config.vision_config
         return int(vision.patch_size * vision.spatial_merge_size)
 
-    def image_offsets(self) -> Tensor:
-        index = torch.arange(self.image_side**2)
-        return torch.stack([index * 0, index // self.image_side, index % self.image_side])
+    def image_ids(self, size: ImageSize) -> list[int]:
+        return [int(self.config.image_token_id)] * self.tokens(size)
+
+    def image_offsets(self, rows: int, columns: int) -> Tensor:
+        index = torch.arange(rows * columns)
+        return torch.stack([index * 0, index // columns, index % columns])
 
     def position_ids(self, positions: Tensor) -> Tensor:
         return positions[:, None]
 
-    def encode(self, model: Any, pixels: Tensor) -> Tensor:
+    def encode(self, model: Any, frames: Tensor) -> Tensor:
         """All images are one size, so one image's geometry is repeated and nothing loops."""
-        tower, device = model.model.visual, pixels.device
+        tower, device, pixels = model.model.visual, frames.device, self.pixels(frames)
         images, patches = pixels.shape[:2]
-        merge, tokens = tower.spatial_merge_size, self.image_side**2
-        grid = torch.tensor([[1, self.image_side * merge, self.image_side * merge]])
+        merge, tokens = tower.spatial_merge_size, patches // tower.spatial_merge_size**2
+        grid = torch.tensor([[1, *(side // tower.patch_size for side in frames.shape[1:3])]])
         order, bounds = vision_utils.get_vision_window_index(
             grid, merge, tower.window_size, tower.patch_size
         )
@@ -91,8 +96,13 @@ class Qwen(Family):
     def _arrange(self, colours: Tensor) -> Tensor:
         """One row a patch, those that will be merged together, each repeated for every frame."""
         vision = self.config.vision_config
-        axis = self.image_side, vision.spatial_merge_size, vision.patch_size
-        patches = colours.reshape(-1, *axis, *axis, 3).permute(0, 1, 4, 2, 5, 7, 3, 6).flatten(1, 4)
+        token = vision.spatial_merge_size, vision.patch_size
+        rows, columns = (side // self.token_pixels for side in colours.shape[1:3])
+        patches = (
+            colours.reshape(-1, rows, *token, columns, *token, 3)
+            .permute(0, 1, 4, 2, 5, 7, 3, 6)
+            .flatten(1, 4)
+        )
         return (
             patches[:, :, :, None].expand(-1, -1, -1, vision.temporal_patch_size, -1, -1).flatten(2)
         )

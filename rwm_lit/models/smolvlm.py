@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from transformers import Idefics3Processor
 
+from rwm_lit.episode import Frame, Picture
 from rwm_lit.models.attention import PACKED
-from rwm_lit.models.family import Family
+from rwm_lit.models.family import Family, ImageSize
 
 
 class SmolVLM(Family):
@@ -32,13 +34,26 @@ class SmolVLM(Family):
     def token_pixels(self) -> int:
         return int(self.config.vision_config.patch_size * self.config.scale_factor)
 
-    def image_offsets(self) -> Tensor:
-        return torch.arange(self.image_side**2)[None]
+    def size(self, picture: Picture) -> ImageSize:
+        return self.image_size, self.image_size
+
+    def scaled(self, picture: Picture) -> Frame:
+        """Its tower takes only squares, so other shapes are padded with black."""
+        if self.legacy:
+            return super().scaled(picture)
+        image = Image.fromarray(picture.frame)
+        return np.array(
+            ImageOps.pad(image, self.size(picture), Image.Resampling.BICUBIC, centering=(0, 0))
+        )
+
+    def image_offsets(self, rows: int, columns: int) -> Tensor:
+        return torch.arange(rows * columns)[None]
 
     def position_ids(self, positions: Tensor) -> Tensor:
         return positions
 
-    def encode(self, model: Any, pixels: Tensor) -> Tensor:
+    def encode(self, model: Any, frames: Tensor) -> Tensor:
+        pixels = self.pixels(frames)
         features: Tensor = model.model.connector(model.model.vision_model(pixels).last_hidden_state)
         return features
 

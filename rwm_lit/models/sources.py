@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +15,6 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.utils.hub import cached_file
 
 from rwm_lit.config import BackboneConfig
-from rwm_lit.envs.mix import Mix
-from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 from rwm_lit.models.conventions import EXPORTED, Conventions
 from rwm_lit.models.family import Family
@@ -24,7 +22,13 @@ from rwm_lit.models.lora import add_adapters
 from rwm_lit.models.qwen import Qwen
 from rwm_lit.models.size import PAPER_MODEL
 from rwm_lit.models.smolvlm import SmolVLM
-from rwm_lit.models.tiny import fit_processor_state, tiny_config, tiny_processor, token_patterns
+from rwm_lit.models.tiny import (
+    Samples,
+    fit_processor_state,
+    tiny_config,
+    tiny_processor,
+    token_patterns,
+)
 
 FAMILIES: dict[str, type[Family]] = {"qwen2_5_vl": Qwen, "idefics3": SmolVLM, "smolvlm": SmolVLM}
 
@@ -41,20 +45,18 @@ class Source:
 
     def conventions(self) -> Conventions:
         """An exported policy has its run's conventions. Any other model gets the defaults."""
-        if self.name == PAPER_MODEL:  # known without asking the hub
-            return Conventions()
-        if path := self._file(EXPORTED):
+        if path := self.file(EXPORTED):
             try:
                 return Conventions(**json.loads(Path(path).read_bytes()))
             except (ValueError, TypeError) as error:
                 raise UserError(f"{path} is damaged; export the run again") from error
         # An export of format 1 is known by its prompts, which a mix has in a file for each task.
-        files = self._file("prompts.json"), *Path(self.name).expanduser().glob("prompts-*.json")
+        files = self.file("prompts.json"), *Path(self.name).expanduser().glob("prompts-*.json")
         exported = any(b'"window":' in Path(file).read_bytes() for file in files if file)
         return Conventions.of_format_1() if exported else Conventions()
 
     def open(
-        self, mix: Mix, conventions: Conventions, texts: Sequence[str], frames: Sequence[Frame]
+        self, cells: int, conventions: Conventions, samples: Samples
     ) -> tuple[Family, Conventions]:
         """Read the config and processor, but no weights. Also returns the completed conventions."""
         with self._reading():
@@ -66,7 +68,7 @@ class Source:
             processor = family.processor_class.from_pretrained(self._location)
         if not processor.chat_template:
             raise UserError(f"model {self.name!r} has no chat template")
-        return family(config, processor, self.backbone.image_size, mix.cells), conventions
+        return family(config, processor, self.backbone.image_size, cells), conventions
 
     def load(self, family: Family) -> Any:
         """The model on the host, in its stored dtype. The weights to train require gradients."""
@@ -113,7 +115,10 @@ class Source:
             raise UserError(f"there is no model folder at {self.name} (model.backbone.name)")
         return os.path.expanduser(self.name)
 
-    def _file(self, name: str) -> str | None:
+    def file(self, name: str) -> str | None:
+        """The path of one of the model's files, if it has that one."""
+        if self.from_scratch or self.name == PAPER_MODEL:  # known without asking the hub
+            return None
         with suppress(OSError, ValueError):  # `open` reports a model that cannot be read at all
             return cached_file(self._location, name)
         return None
@@ -136,19 +141,13 @@ class TinySource(Source):
 
     from_scratch = True
 
-    def conventions(self) -> Conventions:
-        return Conventions()
-
     def open(
-        self, mix: Mix, conventions: Conventions, texts: Sequence[str], frames: Sequence[Frame]
+        self, cells: int, conventions: Conventions, samples: Samples
     ) -> tuple[Family, Conventions]:
-        moves = (move for actions in mix.actions.values() for move in actions.moves)
-        patterns = conventions.token_patterns or token_patterns(moves)
-        state = conventions.processor_state or fit_processor_state(texts, frames, patterns)
+        patterns = conventions.token_patterns or token_patterns(samples.moves, samples.words)
+        state = conventions.processor_state or fit_processor_state(samples, patterns)
         processor = tiny_processor(state, patterns)
-        family = Qwen(
-            tiny_config(processor.tokenizer), processor, self.backbone.image_size, mix.cells
-        )
+        family = Qwen(tiny_config(processor.tokenizer), processor, self.backbone.image_size, cells)
         return family, replace(conventions, token_patterns=patterns, processor_state=state)
 
     def check_weights(self) -> str:

@@ -1,8 +1,8 @@
 """`tiny`: Qwen2.5-VL's architecture at a small size, with a processor made on the spot."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, TypedDict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, pre_tokenizers
@@ -42,17 +42,29 @@ class ProcessorState(TypedDict):
     image_std: list[float]
 
 
-def token_patterns(actions: Iterable[str]) -> list[str]:
-    """Patterns that split text into tokens. Action names go first, so each is always one token."""
-    names = sorted(set(actions), key=lambda name: (-len(name), name))
-    return [rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)", PHRASE]
+class Samples(NamedTuple):
+    """What a run will read and see."""
+
+    texts: list[str]
+    frames: list[Frame]
+    moves: list[str]
+    words: list[str]  # of an environment's own text
 
 
-def fit_processor_state(
-    texts: Iterable[str], frames: Sequence[Frame], patterns: Sequence[str]
-) -> ProcessorState:
+def token_patterns(moves: Iterable[str], words: Collection[str] = ()) -> list[str]:
+    """Patterns that split text into tokens. Action names go first, so each is always one token.
+
+    The same goes for the words of an environment's own text, and then for each digit.
+    """
+    names = sorted({*moves, *words}, key=lambda name: (-len(name), name))
+    named = [rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)"] if names else []
+    return [*named, *[r"\d"] * bool(words), PHRASE]
+
+
+def fit_processor_state(samples: Samples, patterns: Sequence[str]) -> ProcessorState:
     splitter, roles = _splitter(patterns), ["system", "user", "assistant"]
-    phrases = {p for text in [*roles, *texts] for p, _ in splitter.pre_tokenize_str(text)}
+    frames = samples.frames or [np.zeros((1, 1, 3), np.uint8)]
+    phrases = {p for text in {*roles, *samples.texts} for p, _ in splitter.pre_tokenize_str(text)}
     # A coordinate is spelled, so that one that was never seen is no stranger than the others.
     phrases = {phrase for phrase in phrases if not COORDINATE.fullmatch(phrase)}
     colours = np.concatenate([frame[::3, ::3].reshape(-1, 3) for frame in frames]) / 255

@@ -1,10 +1,12 @@
 """The interface that every dense reward implements."""
 
+import math
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from typing import Any
 
 from rwm_lit.envs.task import Task
-from rwm_lit.episode import Episode
+from rwm_lit.episode import Episode, Turn
 from rwm_lit.errors import UserError
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.policy import Policy
@@ -43,11 +45,33 @@ def apply_rewards(
 ) -> None:
     """Add each reward to every turn, in order. A reward sees what the earlier ones paid."""
     for reward in rewards:
-        with rollout.timer(reward.name):
-            payments = reward.pay(rollout.episodes, tasks, policy)
-        if payments is None:
-            continue
-        if list(map(len, payments)) != [len(episode.turns) for episode in rollout.episodes]:
-            raise UserError(f"the {reward.name} reward must give one number for each turn")
-        for turn, amount in zip(rollout.turns(), chain.from_iterable(payments), strict=True):
-            turn.rewards[reward.name] = amount
+        try:
+            with rollout.timer(reward.name):
+                payments = reward.pay(rollout.episodes, tasks, policy)
+        except UserError:
+            raise
+        except Exception as error:
+            if type(reward).__module__.startswith("rwm_lit."):
+                raise
+            raise UserError(f"the {reward.name} reward raised {error!r}") from error
+        if payments is not None:
+            for episode, amounts in zip(rollout.episodes, payments, strict=True):
+                _record(reward.name, amounts, episode.turns)
+
+
+def _record(name: str, amounts: Any, turns: Sequence[Turn]) -> None:
+    try:
+        for turn, amount in zip(turns, amounts, strict=True):
+            turn.rewards[name] = float(amount)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"the {name} reward must give one number for each turn, and gave "
+            f"{reprlib.repr(amounts)} for {len(turns)} turns"
+        ) from error
+
+
+def check_finite(turns: Iterable[Turn]) -> None:
+    for turn in turns:
+        for name, amount in turn.rewards.items():
+            if not math.isfinite(amount):
+                raise UserError(f"the {name} reward is {amount}; it must be a finite number")

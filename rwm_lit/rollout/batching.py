@@ -7,7 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from rwm_lit.episode import Episode, Observation, Prompt, Turn, turns_of
+from rwm_lit.episode import Episode, Picture, Prompt, Turn, turns_of
 from rwm_lit.inference.images import ImageCache
 from rwm_lit.models.attention import SharedPrefix
 from rwm_lit.models.networks import Backbone, Batch, Tokens
@@ -36,24 +36,24 @@ class TokenSequence:
     prefix: list[int]
     ids: list[int] = field(default_factory=list)
     generated: list[int] = field(default_factory=list)  # indices into `ids`
-    observations: list[Observation] = field(default_factory=list)
+    images: list[Picture] = field(default_factory=list)
 
     def append(self, prompt: Prompt, reply: list[int]) -> "TokenSequence":
         self.ids += prompt.ids
         self.generated += range(len(self.ids), len(self.ids) + len(reply))
         self.ids += reply
-        self.observations += prompt.observations
+        self.images += prompt.images
         return self
 
 
 def sequences_of(episode: Episode) -> list[TokenSequence]:
     """A sequence for each window of an episode, exactly as the sampler read it."""
-    sequences = [TokenSequence(episode.prefix_ids)]
+    sequences, last = [TokenSequence(episode.prefix_ids)], episode.turns[0]
     for turn in episode.turns:
         if turn.opens_window:
-            carried = sequences[-1].observations[-1:]
-            sequences.append(TokenSequence(episode.prefix_ids, observations=carried))
-        sequences[-1].append(Prompt(turn.prompt_ids, [turn.observation]), turn.reply.ids)
+            sequences.append(TokenSequence(episode.prefix_ids, images=[*last.observation.images]))
+        sequences[-1].append(Prompt(turn.prompt_ids, turn.observation.images), turn.reply.ids)
+        last = turn
     return sequences
 
 
@@ -75,7 +75,7 @@ class Batcher:
         self._group_starts = [0, *accumulate(map(len, groups))]
         self._token_starts = [0, *accumulate(len(s.generated) for s in self._sequences)]
         local = (self._sequences[i] for i in self._indices(None, own))
-        images.add((o for sequence in local for o in sequence.observations), encode=images.frozen)
+        images.add((x for sequence in local for x in sequence.images), encode=images.frozen)
 
     @classmethod
     def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> "Batcher":
@@ -123,7 +123,8 @@ class Batcher:
     def _pack(self, sequences: list[TokenSequence], token_indices: Iterable[int]) -> Batch:
         prefix, lengths = sequences[0].prefix, [len(sequence.ids) for sequence in sequences]
         ids, positions, _ = self._network.place(
-            [prefix, *(s.ids for s in sequences)], [0, *[len(prefix)] * len(sequences)]
+            [Prompt(prefix), *(Prompt(s.ids, s.images) for s in sequences)],
+            [0, *[len(prefix)] * len(sequences)],
         )
 
         def tensor(numbers: Iterable[int]) -> Tensor:
@@ -131,11 +132,14 @@ class Batcher:
 
         starts = zip(accumulate(lengths, initial=len(prefix)), sequences, strict=False)
         generated = tensor(start + i for start, sequence in starts for i in sequence.generated)
-        shown = [o for sequence in sequences for o in sequence.observations]
-        images, order = self._images.training_inputs(shown) if shown else (None, [])
+        shown = [x for sequence in sequences for x in sequence.images]
+        images, order = self._images.training_inputs(shown)
+        if not (images or self._images.frozen) and distributed.world_size() > 1:
+            side = self._network.family.image_size  # every rank needs gradients for the tower
+            images = [torch.zeros(1, side, side, 3, dtype=torch.uint8)]
         return Batch(
             Tokens(ids, positions, SharedPrefix(len(prefix), lengths, self.device)),
-            images=None if images is None else images.to(self.device),
+            images=[stack.to(self.device) for stack in images],
             encoded=self._images.frozen,
             image_order=tensor(order),
             before_generated=generated - 1,

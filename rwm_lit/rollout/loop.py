@@ -20,6 +20,7 @@ class Player(ABC, Generic[RunnerT]):
     def batches(self, runners: Sequence[RunnerT]) -> Iterator[Sequence[RunnerT]]:
         """The episodes to run side by side. Each holds an environment until it ends."""
         size = self.batch_size or max(1, *(runner.task.threads for runner in runners))
+        size = min([size, *(runner.task.config.instances or size for runner in runners)])
         return (runners[start : start + size] for start in range(0, len(runners), size))
 
     def start(self, runners: Sequence[RunnerT]) -> None:
@@ -54,6 +55,8 @@ def for_each(runners: Sequence[RunnerT], step: Callable[[RunnerT], object]) -> N
         except SimulatorCrash as crash:
             runner.abandon(crash)
 
+    if len(runners) == 1:
+        return guarded(runners[0])
     pool = ThreadPoolExecutor(max([1, *(runner.task.threads for runner in runners)]))
     try:
         remote = [pool.submit(guarded, runner) for runner in runners if runner.task.threads]
@@ -63,4 +66,4 @@ def for_each(runners: Sequence[RunnerT], step: Callable[[RunnerT], object]) -> N
         for future in remote:
             future.result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,9 +1,6 @@
 """A local model as the player."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from rwm_lit.episode import Reply
 from rwm_lit.inference.engine import Conversations, Engine
@@ -27,9 +24,10 @@ class ModelPlayer(Player[EpisodeRunner]):
         self.engine, self.temperature, self._limit = engine, temperature, max_reply_tokens
         self._full_size, self._images, self._timer = full_size, engine.image_cache(), Timer()
         self._conversations: Conversations | None = None
+        self._shrinking: set[EpisodeRunner] = set()
 
     def roll_out(self, runners: Sequence[EpisodeRunner]) -> Rollout:
-        self._keeping_frames = set(runners[: self._full_size])
+        self._shrinking = set(runners) - set(runners[: self._full_size])
         with self.engine.running():  # one autocast region, so that weights are cast only once
             episodes = play(runners, self)
         self._conversations = None  # which frees the KV cache
@@ -39,7 +37,8 @@ class ModelPlayer(Player[EpisodeRunner]):
         """As many episodes of one task as the KV cache holds."""
         for task in dict.fromkeys(runner.task for runner in runners):
             own = [runner for runner in runners if runner.task is task]
-            yield from self.engine.batches(own, own[0].context.longest_sequence(self._limit))
+            most = min(self.engine.plan.parallel_episodes, task.config.instances or len(own))
+            yield from self.engine.batches(own, own[0].context.longest_sequence(self._limit), most)
 
     def start(self, runners: Sequence[EpisodeRunner]) -> None:
         self._conversations = None
@@ -57,9 +56,9 @@ class ModelPlayer(Player[EpisodeRunner]):
         self._conversations.read({row: runner.prompt for row, runner in rows.items()})
         replies = {rows[row]: x for row, x in self.sample(self._conversations, rows).items()}
         for runner in runners:
-            if runner not in self._keeping_frames or len(runner.episode.turns) >= FULL_SIZE_TURNS:
-                image = min(runner.frame, self._images.scaled(runner.observation), key=np.size)
-                runner.observation = replace(runner.observation, image=image)
+            if runner in self._shrinking or len(runner.episode.turns) >= FULL_SIZE_TURNS:
+                for picture in runner.observation.images:
+                    picture.shrink(self._images.scaled(picture))
         with self._timer("environments"):
             for_each(runners, lambda runner: runner.answer(replies[runner]))
 

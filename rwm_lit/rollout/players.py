@@ -9,7 +9,7 @@ import numpy as np
 from rwm_lit.episode import Action, Observation, Reply
 from rwm_lit.errors import UserError
 from rwm_lit.inference.endpoint import Endpoint, Messages
-from rwm_lit.models.family import scaled
+from rwm_lit.models.family import fitted, scaled
 from rwm_lit.rollout.loop import Player, for_each
 from rwm_lit.rollout.runner import TextRunner
 from rwm_lit.utils.files import png_url
@@ -42,10 +42,12 @@ class Demonstrator(ScriptedPlayer):
     policy: str = "random"
     single_turn: bool = False
 
-    def move(self, runner: TextRunner, action: Action) -> None:
+    def move(self, runner: TextRunner, action: Action, text: str | None = None) -> None:
         before, last = runner.truth, runner.history[-1].trace.action if runner.history else None
         runner.act(action)
-        reply = runner.scripted_reply(runner.prompts.true_reply(before, action, runner.truth, last))
+        reply = runner.scripted_reply(
+            text or runner.prompts.true_reply(before, action, runner.truth, last)
+        )
         runner.record(reply, runner.parse(reply))
         if self.single_turn and not runner.over:
             runner.abandon()
@@ -62,28 +64,27 @@ class RemotePlayer(Player[TextRunner]):
     batch_size: int
 
     def take_turn(self, runners: Sequence[TextRunner]) -> None:
-        options = {"temperature": self.temperature, "top_p": 1, "max_tokens": self.max_reply_tokens}
+        sampling = self.temperature, self.max_reply_tokens
         replies: dict[TextRunner, Reply | None] = dict.fromkeys(runners)
         for _ in range(ATTEMPTS):
             waiting = [runner for runner in runners if not replies[runner]]
-            answers = self.endpoint.complete(list(map(self._messages, waiting)), **options)
+            answers = self.endpoint.complete(list(map(self._messages, waiting)), *sampling)
             replies.update(zip(waiting, answers, strict=True))
         if failed := sum(reply is None for reply in replies.values()):
             raise UserError(
                 f"{failed} calls to {self.endpoint.config.model} kept failing "
-                f"({self.endpoint.last_failure.strip()}), so there is no result"
+                f"({self.endpoint.last_failure}), so there is no result"
             )
         for_each(runners, lambda runner: runner.answer(cast(Reply, replies[runner])))
 
     def _messages(self, runner: TextRunner) -> Messages:
         def user(observation: Observation) -> dict[str, Any]:
-            frame, size = observation.image, self.image_size
-            url = {"url": png_url(scaled(frame, size) if size else frame)}
-            parts = (
-                {"type": "image_url", "image_url": url},
-                {"type": "text", "text": observation.text},
-            )
-            return {"role": "user", "content": list(parts)}
+            parts: Messages = []
+            for picture in observation.images:
+                size = fitted(picture.shape, self.image_size) if self.image_size else picture.shape
+                url = png_url(scaled(picture.frame, size))
+                parts.append({"type": "image_url", "image_url": {"url": url}})
+            return {"role": "user", "content": [*parts, {"type": "text", "text": observation.text}]}
 
         messages: Messages = [{"role": "system", "content": runner.prompts.system}]
         for turn in runner.history:

@@ -3,8 +3,10 @@
 import os
 import pickle
 import shutil
-from collections.abc import Collection, Mapping
+import zipfile
+import zlib
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +26,32 @@ FORMAT_1_SETTINGS = {
     "model.advantages.by_field": False,
     "model.advantages.lookahead": 0.0,
     "warm_start.perception_steps": 0,
+    **dict.fromkeys(("model.prompts", "model.fields", "warm_start.demonstrations", "init_from")),
+    **dict.fromkeys(("data.env.images", "data.env.text")),
 }
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """All that has shaped a policy."""
+
+    settings: dict[str, Any]  # as they were given, by dotted name
+    facts: dict[str, Any]  # what they came to: files' digests, filled-in defaults, users' code
+    history: list[dict[str, Any]]  # what was different earlier
+
+    @property
+    def resolved(self) -> dict[str, Any]:
+        return self.settings | self.facts
+
+
+@dataclass(frozen=True)
 class CheckpointInfo:
-    """What a run needs from a checkpoint before it builds its model."""
+    """What is known of a stored policy without reading its weights."""
 
     path: Path
     iteration: int
     conventions: Conventions
-    settings: dict[str, Any]  # by dotted name
+    provenance: Provenance
     curve: list[tuple[int, float]]  # val/success by iteration
 
     @classmethod
@@ -42,21 +59,16 @@ class CheckpointInfo:
         if not path.is_file():
             raise UserError(f"there is no checkpoint file at {path}")
         stored = read_checkpoint(path)
-        history = stored["callbacks"]["Validation"]["history"]
-        curve = [(row["iteration"], row["success"]) for row in history]
-        conventions = Conventions(**stored["conventions"])
-        return cls(path, stored["iteration"], conventions, stored["settings"], curve)
+        rows = stored["callbacks"]["Validation"]["history"]
+        provenance = Provenance(stored["settings"], stored["facts"], stored["history"])
+        curve = [(row["iteration"], row["success"]) for row in rows]
+        return cls(
+            path, stored["iteration"], Conventions(**stored["conventions"]), provenance, curve
+        )
 
-    def changes(self, settings: Mapping[str, Any], fixed: Collection[str]) -> list[str]:
-        """Describe what a resume with these settings changes. Refuse to change a `fixed` one."""
-        changed = {k: old for k, old in self.settings.items() if settings.get(k, old) != old}
-        for name, old in changed.items():
-            if name in fixed:
-                raise UserError(
-                    f"{name} is {settings[name]!r}, but {self.path} was trained with {old!r}; "
-                    "set it back, or start a new run in another --run_dir"
-                )
-        return [f"{name} from {old} to {settings[name]}" for name, old in changed.items()]
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.provenance.settings
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -92,13 +104,31 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     stored = read_file(path, "format_version", FORMAT_VERSION, "checkpoint")
     if stored["format_version"] == 1:
         stored["conventions"] = asdict(Conventions.of_format_1(stored.pop("senses")))
-        stored["settings"] = FORMAT_1_SETTINGS | stored["settings"]
+        stored["settings"] = settings = FORMAT_1_SETTINGS | stored["settings"]
+        moments = [own for state in stored["optimizer_states"] for own in state["state"].values()]
+        facts: dict[str, Any] = {"rewards": [], "callbacks": []} | (
+            {"model.engine.optimizer_bits": 8 if "state1" in moments[0] else 32} if moments else {}
+        )
+        if settings["judge.reader"] != "llm":
+            facts["judge.endpoint.model"] = None
+        stored.update(facts=facts, history=[])
     return stored
 
 
+def actor_weights(path: Path) -> dict[str, torch.Tensor]:
+    stored = read_checkpoint(path)["state_dict"]
+    return {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
+
+
 def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, Any]:
-    """Memory-map a stored dict and check its format version. No code from the file runs."""
+    """Check a stored dict's checksums and format version, and memory-map it. No code in it runs."""
     try:
+        if not _is_whole(path):
+            others = (other for other in sorted(path.parent.glob("*.ckpt")) if _is_whole(other))
+            advice = ""
+            if kind == "checkpoint" and (other := next(others, None)):
+                advice = f"; {other} is whole, so use that, and to train on, another --run_dir"
+            raise UserError(f"{path} is not an rwm_lit {kind}, or it is damaged{advice}")
         stored: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         version = stored[version_key]
     except (OSError, RuntimeError, pickle.UnpicklingError, LookupError, TypeError) as error:
@@ -106,3 +136,18 @@ def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, 
     if version not in range(1, known + 1):
         raise UserError(f"{path} has format {version}, and this release reads 1 to {known}")
     return stored
+
+
+def _is_whole(path: Path) -> bool:
+    stat = path.stat()
+    return _checksums_hold(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+
+
+@cache  # a command opens a checkpoint several times, and this reads all of it
+def _checksums_hold(path: Path, *version: int) -> bool:
+    """torch stores a CRC for each tensor, and does not check it. This streams the file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error):
+        return False

@@ -1,13 +1,13 @@
 """Episodes as JSON Lines: all that was seen, written and paid."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rwm_lit.envs.actions import Actions
-from rwm_lit.episode import Attribution, Episode, Turn
+from rwm_lit.episode import Attribution, Episode, Picture, Turn
 from rwm_lit.utils.files import png_url, replacing
 
 KEPT_EPISODES = 16  # of a rollout, in the run's folder
@@ -26,15 +26,15 @@ def write_episodes(
 
 
 def _record(episode: Episode, actions: Actions) -> dict[str, Any]:
-    assert episode.last_frame is not None
     return {
         "task": episode.task,
         "actions": list(actions.names),
         "level": episode.level,
+        "seed": episode.seed,
         "success": episode.success,
         "shortest_solution": episode.turns[0].before.moves_left,
         "turns": [_turn(turn, actions) for turn in episode.turns],
-        "last_frame": png_url(episode.last_frame),
+        **_frames("last_frame", episode.last_images),
     }
 
 
@@ -50,5 +50,11 @@ def _turn(turn: Turn, actions: Actions) -> dict[str, Any]:
         "truth_after": turn.after.description,
         "attribution": asdict(scored) if isinstance(scored, Attribution) else scored,
         "rewards": turn.rewards,
-        "frame": png_url(turn.observation.image),
+        **_frames("frame", turn.observation.images),
     }
+
+
+def _frames(key: str, pictures: Sequence[Picture]) -> dict[str, Any]:
+    """The first picture stands under `key`, and all of several under its plural too."""
+    urls = [png_url(picture.frame) for picture in pictures]
+    return {key: urls[0] if urls else None} | ({f"{key}s": urls} if len(urls) > 1 else {})

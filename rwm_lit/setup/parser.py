@@ -12,6 +12,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from rwm_lit.errors import UserError
 from rwm_lit.runs.run_folder import is_own_config
+from rwm_lit.utils.yaml_files import check_unique_keys, compose
 
 PACKAGE = Path(__file__).parents[1]
 PRESET_HOMES = (PACKAGE, PACKAGE.parent)  # of conf/, in a wheel and in a checkout
@@ -43,17 +44,17 @@ class Parser(LightningArgumentParser):
                 raise UserError(f"{name} has no value; its default is {default}")
         return config
 
+    def format_help(self, *args: Any) -> str:
+        """Without the validators' reprs, which say nothing to a user."""
+        text = str(super().format_help(*args))
+        text = re.sub(r"(?s)\(type:(?:(?!\(type:).)*?,\s+default:", "(default:", text)
+        return re.sub(r"(?s)\s+\(type:\s+Annotated.*?>\]\)", "", text)  # of linked arguments
+
     def parse_path(self, path: Any, _children: tuple[Path, ...] = (), **options: Any) -> Any:
         """Read a config file over the files that its `extends` names."""
         if (own := Path(path).resolve()) in _children:
             raise UserError(f"{path} extends itself")
-        try:
-            root = yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from error
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is not text in UTF-8") from error
+        check_unique_keys(root := compose(Path(path)), Path(path))
         parents = _take_parents(root)
         text = yaml.serialize(root) if root and self._check_section(root, "", str(path)) else "{}"
         config = self.parse_string(text, **options)
@@ -81,10 +82,9 @@ class Parser(LightningArgumentParser):
         raise UserError(message) from ex
 
     def _check_section(self, node: yaml.Node, prefix: str, path: str) -> bool:
-        """Refuse unknown and repeated keys, and say whether the section sets anything.
+        """Refuse unknown keys, and say whether the section sets anything.
 
-        Left alone, a repeated key would hide the first, and an empty section would undo all that
-        earlier files set in it.
+        Left alone, an empty section would undo all that earlier files set in it.
         """
         if node.tag == NULL:
             return False
@@ -92,12 +92,9 @@ class Parser(LightningArgumentParser):
             raise UserError(
                 f"{path}, line {node.start_mark.line + 1}: expected `name: value` lines"
             )
-        names, seen, kept = self._names(), set(), []
+        names, kept = self._names(), []
         for key, value in node.value:
             name, where = f"{prefix}{key.value}", f"{path}, line {key.start_mark.line + 1}"
-            if name in seen:
-                raise UserError(f"{where}: {name} is given twice")
-            seen.add(name)
             is_section = any(known.startswith(f"{name}.") for known in names)
             if not is_section and name.removesuffix("+") not in names:
                 raise UserError(f"{where}: {self._unknown(name)}")

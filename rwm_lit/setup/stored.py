@@ -1,20 +1,27 @@
 """A policy as the commands name it: a run folder, a checkpoint, or a model."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from rwm_lit.config import Role
+from rwm_lit.config import BackboneConfig, Role
+from rwm_lit.envs.task import Task
 from rwm_lit.errors import UserError
 from rwm_lit.models.actor_critic import load_actor
 from rwm_lit.models.plan import Machine
+from rwm_lit.models.sources import Source, source_of
 from rwm_lit.rollout.policy import Policy, PolicySpec
-from rwm_lit.runs.checkpoint import LAST, CheckpointInfo, read_checkpoint
+from rwm_lit.runs.checkpoint import LAST, CheckpointInfo, Provenance, actor_weights
+from rwm_lit.runs.export import EXPORTED_RUN
 from rwm_lit.runs.run_folder import is_run
 from rwm_lit.setup.prepare import prepare
-from rwm_lit.setup.settings import Settings, having
+from rwm_lit.setup.roles import having
+from rwm_lit.setup.settings import Settings
+from rwm_lit.trace.formats import FORMATS
 
 
 def find_checkpoint(name: str) -> CheckpointInfo | None:
@@ -28,43 +35,96 @@ def find_checkpoint(name: str) -> CheckpointInfo | None:
 @dataclass(frozen=True)
 class StoredPolicy:
     settings: Settings  # the run's, under the command line's
-    checkpoint: CheckpointInfo | None
+    run: CheckpointInfo | None  # None for a model that no run of ours made
+    has_checkpoint: bool  # or else its weights are the model's own
 
     @classmethod
-    def open(cls, name: str, arguments: Sequence[str] = ()) -> "StoredPolicy":
-        """Find the policy and merge its settings with the arguments. No weights are read."""
-        if not (checkpoint := find_checkpoint(name)):
-            settings = Settings([*arguments, f"--model.backbone.name={name}"])
+    def open(
+        cls, name: str, arguments: Sequence[str] = (), offline: bool = False
+    ) -> "StoredPolicy":
+        """Find the policy and merge its settings with the arguments. No weights are read.
+
+        An `offline` policy opens no environment, if its run has stored what prompts need.
+        """
+        checkpoint, source = find_checkpoint(name), source_of(BackboneConfig(name))
+        if not checkpoint:
+            arguments = [*arguments, f"--model.backbone.name={name}"]
+        if not (run := checkpoint or _exported_run(source)):
+            settings = Settings(arguments, _format_1_export_settings(source))
             settings.adopt(None)
-            return cls(settings, None)
-        stored = checkpoint.settings
+            return cls(settings, None, False)
+        stored, offline = dict(run.settings), offline and bool(run.conventions.tasks)
+        left_out = having(Role.LOCAL, stored)
+        if not checkpoint:  # its adapters are merged
+            left_out += [
+                f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision")
+            ]
         # A checkpoint never decides what is imported: someone else may have made it.
-        imports = any(stored.get(f"data.env.{key}") for key in ("task", "arguments"))
-        imports |= ":" in stored["data.env.name"]
-        left_out = having(Role.LOCAL, stored) + [k for k in stored if imports and "data.env." in k]
-        settings = Settings(arguments, {k: v for k, v in stored.items() if k not in left_out})
-        if imports and settings.flat["data.env.name"] != stored["data.env.name"]:
-            raise UserError(
-                f"{checkpoint.path} names code to load for {stored['data.env.name']}; "
-                "if you trust it, give its settings yourself with --config"
-            )
-        for key in having(Role.POLICY, stored):
+        imports = [key for key in ("data.env.task", "data.env.arguments") if stored.get(key)]
+        imports += ["data.env.name"] * (":" in stored["data.env.name"])
+        left_out += [key for key in stored if (imports or offline) and key.startswith("data.env.")]
+        inherited = {key: value for key, value in stored.items() if key not in left_out}
+        if not checkpoint and source_of(BackboneConfig(stored["model.backbone.name"])).from_scratch:
+            inherited["model.backbone.precision"] = "fp32"  # as it was trained
+        settings = Settings(arguments, inherited)
+        for key in having(Role.POLICY, inherited):
             if settings.flat[key] != stored[key]:
                 raise UserError(
-                    f"{key} is {settings.flat[key]!r}, but {checkpoint.path} has {stored[key]!r}"
+                    f"{key} is {settings.flat[key]!r}, but {run.path} has {stored[key]!r}"
                 )
-        settings.adopt(checkpoint.conventions)
-        return cls(settings, checkpoint)
+        if offline:
+            settings.conventions = run.conventions
+            return cls(settings, run, bool(checkpoint))
+        given = settings.flat
+        if imports and (
+            given["data.env.name"] != stored["data.env.name"] or not all(map(given.get, imports))
+        ):
+            raise UserError(
+                f"{run.path} names code to load for {stored['data.env.name']}, in "
+                f"{' and '.join(imports)}; if you trust it, give those yourself with --config"
+            )
+        settings.read_files(run)
+        settings.adopt(run.conventions)
+        return cls(settings, run, bool(checkpoint))
 
-    def load(self) -> tuple[PolicySpec, Policy]:
-        """Load the actor alone, for sampling."""
-        settings, agent, checkpoint = self.settings, self.settings.model, self.checkpoint
+    def load(self, tasks: Mapping[str, Task] | None = None) -> tuple[PolicySpec, Policy]:
+        """Load the actor alone, for sampling on these tasks or else on the settings'."""
+        settings, agent = self.settings, self.settings.model
         on_gpu = settings.config.trainer.accelerator != "cpu" and torch.cuda.is_available()
-        machine = Machine(torch.device("cuda" if on_gpu else "cpu"))
-        spec = prepare(
-            agent, settings.datamodule.mix, settings.conventions, machine, training=False
+        machine, tasks = (
+            Machine(torch.device("cuda" if on_gpu else "cpu")),
+            tasks or settings.datamodule.mix.tasks,
         )
-        stored = read_checkpoint(checkpoint.path)["state_dict"] if checkpoint else {}
-        weights = {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
+        spec = prepare(agent, tasks, settings.conventions, machine, training=False)
+        weights = actor_weights(self.run.path) if self.run and self.has_checkpoint else {}
         actor = load_actor(agent.backbone, spec.family, spec.plan, spec.chat.banned_ids, weights)
         return spec, spec.with_actor(actor, agent.seed, iteration=0)
+
+
+def _exported_run(source: Source) -> CheckpointInfo | None:
+    if not (path := source.file(EXPORTED_RUN)):
+        return None
+    try:
+        run = json.loads(Path(path).read_bytes())
+        provenance = Provenance(run["settings"], run["facts"], run["history"])
+        return CheckpointInfo(
+            Path(path), run["iteration"], source.conventions(), provenance, run["curve"]
+        )
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is damaged; export the run again") from error
+
+
+def _format_1_export_settings(source: Source) -> dict[str, Any]:
+    """Such an export holds only its prompts, which show how it was asked to reply."""
+    if not (source.conventions().legacy and (path := source.file("prompts.json"))):
+        return {}
+    prompts = json.loads(Path(path).read_bytes())
+    shown = [
+        k for k, form in FORMATS.items() if all(f"<{x}>" in prompts["system"] for x in form.fields)
+    ]
+    repeated = "<answer>" in prompts["turns"][0]
+    return {
+        "model.trace": shown[-1],
+        "model.repeat_format": repeated,
+        "model.window": prompts["window"],
+    }

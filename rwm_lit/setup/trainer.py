@@ -1,7 +1,10 @@
 """The LightningCLI behind `fit`: from arguments to a checked, wired-up trainer."""
 
+import inspect
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,12 @@ from rwm_lit.config import CRITIC_ESTIMATORS, Role, WarmStartConfig
 from rwm_lit.errors import UserError, log
 from rwm_lit.models.sources import source_of
 from rwm_lit.runs import run_folder
+from rwm_lit.runs.checkpoint import CheckpointInfo, Provenance, actor_weights
+from rwm_lit.setup import history
 from rwm_lit.setup.prepare import prepare
-from rwm_lit.setup.settings import Settings, having
+from rwm_lit.setup.roles import having
+from rwm_lit.setup.settings import Settings
+from rwm_lit.setup.stored import find_checkpoint
 from rwm_lit.training.callbacks.checkpoints import Checkpoints
 from rwm_lit.training.callbacks.episodes import EpisodeMetrics
 from rwm_lit.training.callbacks.progress import Progress
@@ -22,9 +29,12 @@ from rwm_lit.training.callbacks.samples import TrainingSamples
 from rwm_lit.training.callbacks.saturation import SaturationWarning
 from rwm_lit.training.callbacks.stopping import Stopping, restoring_handlers
 from rwm_lit.training.callbacks.validation import Validation
-from rwm_lit.training.callbacks.warm_start import WarmStart
+from rwm_lit.training.callbacks.warm_start import UNFINISHED, WarmStart
 from rwm_lit.training.strategy import find_machine, hardware_options, make_trainer, strategy_for
+from rwm_lit.training.warm_start.demonstrations import read_demonstrations
+from rwm_lit.training.warm_start.file import WarmStartFile
 
+LIBRARIES = "rwm_lit.", "lightning."  # whose callbacks add nothing that the settings do not tell
 # Trainer options that would be ignored or give wrong results here, and what to set in their place.
 REPLACED_OPTIONS = {
     "max_steps": "trainer.max_epochs, which counts PPO iterations",
@@ -53,22 +63,17 @@ class FitCLI(Settings):
         self.folder = Path(config.run_dir or default).expanduser()
         config.run_dir = None  # or a copy of the recorded config would write to this folder
         self.start = run_folder.starting_point(self.folder, config.ckpt_path)
-        fixed = having(Role.FIXED, self.flat)
-        self.changes = self.start.changes(self.flat, fixed) if self.start else []
+        self.parent = self._find_parent() if config.init_from and not self.start else None
+        self.read_files(self.start, training=True)
+        if self.start:
+            branch = not run_folder.continues(self.folder, self.start)
+            history.refuse_fixed(self.start, self.flat | self.files.digests, branch)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         built, options = self.config_init, self.config_init.trainer.as_dict()
+        self.model.scorer = built.scr.scorer
         self.validation = Validation(new_folder=not run_folder.continues(self.folder, self.start))
-        stopping, warm_start = Stopping(options["max_epochs"]), None
-        stored = self.start.conventions if self.start else None
-        if (config := self._warm_start()).steps:
-            turns = max(task.max_turns for task in self.datamodule.mix.tasks.values())
-            role, flat = Role.WARM_START | (Role.NONE if config.shared else Role.METHOD), self.flat
-            warm_start = WarmStart(
-                config, built.scr.scorer, flat, having(role, flat), self.folder, turns
-            )
-            stored = warm_start.stored_conventions()
-        self.adopt(stored)
+        stopping, warm_start = Stopping(options["max_epochs"]), self._open_tasks()
         callbacks = [
             stopping,
             *_listed(warm_start),
@@ -79,7 +84,7 @@ class FitCLI(Settings):
             self.validation,
             *([] if options["enable_progress_bar"] is False else [Progress(self.validation)]),
             *_listed(options["callbacks"]),
-            Checkpoints(built.checkpoint_every, self.validation, stopping, self.flat),
+            Checkpoints(built.checkpoint_every, self.validation, stopping, lambda: self.provenance),
         ]
         # Events after the checkpoint belong to iterations that are about to be run again.
         purge_step = self.start.iteration + 1 if self.start else 0
@@ -99,7 +104,7 @@ class FitCLI(Settings):
 
     def after_instantiate_classes(self) -> None:
         self.check_run()
-        _ = self.datamodule.val_levels  # drawn now, so that impossible settings fail now
+        _ = self.datamodule.val_baselines  # now, so that impossible settings fail now
         for reward in self.rewards:
             reward.connect(self.datamodule.mix.tasks)
         self.prepare_model()
@@ -111,58 +116,150 @@ class FitCLI(Settings):
             raise UserError(
                 f"data.episodes is too few: each of {self.machine.ranks} ranks needs one"
             )
+        if not self.start:
+            self.datamodule.mix.check_test_file()
         self._check_estimator()
         needing = [f"{name}.enabled" for name in ("scr", "judge") if self.config[name].enabled]
         needing += [f"model.grounding.{k}" for k, x in vars(self.model.grounding).items() if x]
         if self.model.advantages.estimator == "belief":
             needing.append("model.advantages.estimator belief")
         if needing and not self.model.form.has_beliefs:
+            raise UserError(f"{needing[0]} needs beliefs, which this run's trace lacks")
+        if self.model.advantages.lookahead and {"reasoning", "prediction"} - {
+            *self.model.form.fields
+        }:
+            raise UserError("model.advantages.lookahead needs the fields reasoning and prediction")
+        writable = all(actions.writes_scores for actions in self.datamodule.mix.actions.values())
+        if self.config.scr.scorer.source == "generated" and not writable:
             raise UserError(
-                f"{needing[0]} needs beliefs, which model.trace {self.config.model.trace} lacks"
+                "scr.scorer.source generated needs named actions, and data.env.actions_per_turn 1"
             )
-        scorer, env = self.config.scr.scorer, self.config.data.env
-        if scorer.source == "generated" and env.actions_per_turn > 1:
-            raise UserError("scr.scorer.source generated needs data.env.actions_per_turn 1")
 
     def prepare_model(self) -> None:
         mix, warm_start = self.datamodule.mix, self._warm_start()
-        self.spec = prepare(self.model, mix, self.conventions, self.machine, warm_start)
+        conventions = replace(self.conventions, seen=sorted(mix.seen))
+        self.spec = prepare(self.model, mix.tasks, conventions, self.machine, warm_start)
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        agent, judge = self.model, self.config.judge
+        own = [c for c in self.trainer.callbacks if not type(c).__module__.startswith(LIBRARIES)]  # type: ignore[attr-defined]
+        specs = [*self.config.rewards, *_listed(self.config.trainer.callbacks)]
+        weights = [task.reward_weight for task in self.datamodule.mix.tasks.values()]
+        facts = self.files.digests | {
+            "rewards": [
+                f"{reward.name}: {_identity(reward, specs)}" for reward in self.own_rewards
+            ],
+            "callbacks": [_identity(callback, specs) for callback in own],
+            "model.engine.optimizer_bits": self.spec.plan.savings.optimizer_bits,
+            "model.sampling.max_reply_tokens": self.spec.max_reply_tokens,
+            "model.rewards.environment": max(weights)
+            if agent.rewards.environment is None
+            else agent.rewards.environment,
+            "judge.endpoint.model": judge.endpoint.model if judge.reader == "llm" else None,
+        }
+        earlier = history.history_from(self.parent) if self.parent else []
+        if self.start:
+            earlier = history.history_after(self.start, self.flat | facts)
+        return Provenance(self.flat, facts, earlier)
 
     def fit(self) -> None:
-        first_rank, start = self.trainer.is_global_zero, self.start
+        try:
+            self._fit()
+        finally:
+            self.datamodule.mix.workers.close()
+
+    def _fit(self) -> None:
+        first_rank, start, resolved = (
+            self.trainer.is_global_zero,
+            self.start,
+            self.provenance.resolved,
+        )
         if not first_rank:
             log.setLevel("ERROR")
+        changed = history.changes(start, resolved) if start else {}
+        described = {
+            name: f"{name} from {old} to {resolved[name]}" for name, old in changed.items()
+        }
         if start and start.iteration >= self.config.trainer.max_epochs:
-            advice = "raise --trainer.max_epochs for more"
-            log.info("%s has finished %d iterations; %s", start.path, start.iteration, advice)
+            finished = f"{start.path} has finished {start.iteration} iterations"
+            if shaping := [
+                x for k, x in described.items() if not having(Role.INCIDENTAL | Role.LOCAL, [k])
+            ]:
+                raise UserError(
+                    f"{finished}, so changing {shaping[0]} would do nothing; choose another "
+                    "--run_dir, or raise --trainer.max_epochs"
+                )
+            if self.validation.new_folder:
+                raise UserError(f"{finished}; raise --trainer.max_epochs to branch from it")
+            log.info("%s; raise --trainer.max_epochs for more", finished)
             return
         with run_folder.locked(self.folder) if first_rank else nullcontext():
             if first_rank and self.trainer.checkpoint_callback:
                 run_folder.check_room(self.folder, self.spec.plan.checkpoint_bytes)
             self.model.load_networks(self.spec)
+            if self.parent:
+                self.model.networks.start_from(actor_weights(self.parent.path))
             if first_rank:
-                self._record_start()
+                self._record_start(list(described.values()))
             path = start.path if start else None
             with restoring_handlers():
                 self.trainer.fit(self.model, self.datamodule, ckpt_path=path, weights_only=True)
 
-    def _record_start(self) -> None:
-        if self.start and self.changes:
-            log.info("changing %s", ", ".join(self.changes))
+    def _record_start(self, changes: Sequence[str]) -> None:
+        if self.start and changes:
+            log.info("changing %s", ", ".join(changes))
             run_folder.keep_config(self.folder, self.start.iteration)
         run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
         log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
         log.info("engine: %s", self.spec.plan)
-        task = self.datamodule.mix.first
-        if self.config.judge.enabled and not task.kinds:
+        if self.config.judge.enabled and not any(
+            t.kinds for t in self.datamodule.mix.tasks.values()
+        ):
             log.info("this task has no true descriptions, so the judge pays nothing")
-        for note in task.notes():
-            log.warning(note)
+        if "seen_in_training" in self.datamodule.val_baselines:
+            log.info(
+                "there are too few levels to hold any out, so validation plays training levels"
+            )
+
+    def _find_parent(self) -> CheckpointInfo:
+        if not (parent := find_checkpoint(self.config.init_from)):
+            raise UserError(f"there is no run or checkpoint at {self.config.init_from} (init_from)")
+        for name in (f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision")):
+            if self.flat[name] != (old := parent.settings[name]):
+                raise UserError(f"{name} is {self.flat[name]!r}, but {parent.path} has {old!r}")
+        return parent
+
+    def _open_tasks(self) -> WarmStart | None:
+        """Adopt the conventions of the weights that the run starts from. Gives its warm start."""
+        run, config, warm_start = self.start or self.parent, self._warm_start(), None
+        stored = run.conventions if run else None
+        if self.parent and self.model.prompts:
+            stored = replace(self.parent.conventions, prompts=None)
+        if config.steps:
+            settings = self.flat | self.files.digests
+            if (self.model.window or 0) >= self.datamodule.env.turn_limit:  # it changes nothing
+                settings["model.window"] = None
+            names = having(
+                Role.WARM_START | (Role.NONE if config.shared else Role.METHOD), settings
+            )
+            advice = "set it back, or delete that file"
+            warm_start = WarmStart(
+                config, WarmStartFile(self.folder / UNFINISHED, settings, self.flat, names, advice)
+            )
+            stored = warm_start.stored_conventions() or stored
+        self.adopt(stored)
+        if warm_start and config.demonstrations:
+            path = Path(config.demonstrations).expanduser()
+            warm_start.demonstrations = read_demonstrations(path, self.datamodule.mix)
+        return warm_start
 
     def _warm_start(self) -> WarmStartConfig:
-        """The warm start that remains to be run. Every checkpoint comes after it."""
+        """The warm start that remains. Random play would undo what a stored policy has learned."""
         config: WarmStartConfig = self.config_init.warm_start
-        return replace(config, steps=0) if self.start else config
+        if self.start or (self.parent and not config.demonstrations):
+            return replace(config, steps=0, demonstrations=None)
+        return config
 
     def _check_estimator(self) -> None:
         advantages, start = self.model.advantages, self.start
@@ -187,6 +284,23 @@ class FitCLI(Settings):
         for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
             if options[name] < least:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
+
+
+def _identity(thing: object, specs: Sequence[Any]) -> str:
+    """A user's object as its class and arguments: the config's, or the plain ones that it kept."""
+    name = type(thing).__qualname__
+    if given := [
+        dict(spec.get("init_args", {}).items())
+        for spec in specs
+        if spec.class_path.endswith(f".{name}")
+    ]:
+        return name + "".join(
+            f"({', '.join(f'{k}={x!r}' for k, x in own.items())})" for own in given
+        )
+    arguments = inspect.signature(type(thing)).parameters
+    values = ((k, getattr(thing, k, getattr(thing, f"_{k}", thing))) for k in arguments)
+    plain = (f"{k}={x!r}" for k, x in values if isinstance(x, str | int | float | tuple | None))
+    return f"{name}({', '.join(plain)})"
 
 
 def _listed(option: Any) -> list[Any]:

@@ -1,9 +1,14 @@
 """The shape of a reply."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from rwm_lit.config import TraceFormat
+from rwm_lit.errors import UserError
+
+BUILT_IN_FIELDS = "think", "observation", "retrospection", "reasoning", "prediction", "answer"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,19 @@ class Format:
     def has_beliefs(self) -> bool:
         return "observation" in self.fields
 
+    @property
+    def own_fields(self) -> list[str]:
+        return [name for name in self.fields if name not in BUILT_IN_FIELDS]
+
+    @property
+    def choice_fields(self) -> list[str]:
+        """Those that can decide the action."""
+        return ["think", "reasoning", "answer", *self.own_fields]
+
+    @cached_property
+    def tag(self) -> re.Pattern[str]:
+        return re.compile(f"(</?(?:{'|'.join([*BUILT_IN_FIELDS, *self.own_fields])})>)")
+
     def without(self, field: str) -> "Format":
         return Format(tuple(name for name in self.fields if name != field))
 
@@ -32,3 +50,22 @@ FORMATS: Mapping[TraceFormat, Format] = {
     "vagen": Format(("observation", "reasoning", "prediction", "answer")),
     "rwm": Format(("observation", "retrospection", "reasoning", "prediction", "answer")),
 }
+
+
+def format_of(trace: TraceFormat, fields: Sequence[str] | None) -> Format:
+    if fields is None:
+        return FORMATS[trace]
+    if (
+        list(fields[-1:]) != ["answer"]
+        or len(set(fields)) < len(fields)
+        or not all(re.fullmatch("[a-z]+", name) for name in fields)
+    ):
+        raise UserError(
+            f"model.fields is {fields}; it must be different words in a to z, and end with answer"
+        )
+    return Format(tuple(fields))
+
+
+def all_formats(own: Format) -> list[Format]:
+    """What a shared warm start covers."""
+    return list(dict.fromkeys([*FORMATS.values(), own]))

@@ -9,11 +9,9 @@ from rwm_lit.envs.actions import Actions
 from rwm_lit.episode import MAX_SCORE, MIN_SCORE, Trace
 from rwm_lit.trace.formats import Format
 
-TAG = re.compile(r"(</?(?:think|observation|retrospection|reasoning|prediction|answer)>)")
 EMPTY_RETROSPECTION = re.compile(r"<retrospection>\s*</retrospection>")
 SCORE = re.compile(r"[-+]?\d")
 NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
-CHOICE_FIELDS = "think", "reasoning", "answer"
 BELIEF_FIELDS = "observation", "prediction"
 
 
@@ -21,7 +19,7 @@ def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
     """Read every field that is present. If a field comes twice, the later one counts."""
     if first_turn:  # when there is nothing to look back on
         text = EMPTY_RETROSPECTION.sub("", text)
-    pieces = TAG.split(text)  # text, tag, text, ..., text
+    pieces = form.tag.split(text)  # text, tag, text, ..., text
     tags, contents = pieces[1::2], pieces[2:-1:2]
     fields = {
         opening[1:-1]: content.strip()
@@ -37,6 +35,7 @@ def parse(text: str, form: Format, actions: Actions, first_turn: bool) -> Trace:
         prediction=fields.get("prediction"),
         action=action,
         well_formed=action is not None and _outline(pieces) in map(_outline_of, allowed),
+        extra={name: fields[name] for name in form.own_fields if name in fields},
     )
 
 
@@ -60,14 +59,14 @@ def _outline(pieces: list[str]) -> list[str | bool]:
 
 @cache
 def _outline_of(form: Format) -> list[str | bool]:
-    return _outline(TAG.split(form.render(dict.fromkeys(form.fields, "text"))))
+    return _outline(form.tag.split(form.render(dict.fromkeys(form.fields, "text"))))
 
 
-def tokens_in(fields: Collection[str], pieces: Sequence[str]) -> list[bool]:
+def tokens_in(fields: Collection[str], pieces: Sequence[str], form: Format) -> list[bool]:
     """For each token's text: whether it reaches into one of these fields, or ends it."""
     text = "".join(pieces)
     inside = bytearray(len(text))
-    for opening, closing in pairwise(TAG.finditer(text)):
+    for opening, closing in pairwise(form.tag.finditer(text)):
         if opening[0][1:-1] in fields and closing[0] == f"</{opening[0][1:]}":
             start, end = opening.end(), closing.start()
             inside[start : end + 1] = b"\1" * (end + 1 - start)

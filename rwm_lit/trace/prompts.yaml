@@ -2,6 +2,7 @@
 #
 # Entries are Jinja templates. Each may use the entries above it, and those under `tasks` replace them.
 # An entry made of fields is written out as a reply in the run's trace format.
+# To change any, copy them to a file of your own, and name it in `model.prompts`.
 common:
   instruction: "{{ own_instruction }}"
   belief_hint: "{{ own_belief_hint }}"
@@ -68,6 +69,18 @@ common:
   reasoning: "{{ facts[0] }}, try {{ action }}"
 
 tasks:
+  # Your own environment, if its actions are text, numbers or calls. `action_hint` describes them.
+  unlisted:
+    answer_hint: your action
+    menu: An action is {{ action_hint }}.
+    retrospection_hint: the action that caused the last change, or none on the first turn
+    scorer: |-
+      Before:
+      {{ before }}
+      After:
+      {{ after }}
+      Which action did you take? Write only the action.
+
   frozenlake:
     instruction: >-
       You are the grey figure on a frozen lake. Reach the goal, a red flag marked G. Dark blue squares
@@ -123,7 +136,7 @@ tasks:
         "A step aside lines me up.", "I must look around.", "I must look around.", "It may be high up.",
         "It may be low down."][index] }}
       observation: >-
-        target {{ ["ahead", "ahead", "ahead right", "ahead left"][index] or "out of view" }}
+        target {{ ["ahead", "ahead", "ahead right", "ahead left"][index] if index < 4 else "out of view" }}
       retrospection: "{{ scores or 'none' }}"
       reasoning: *walk_plan
       prediction: target ahead

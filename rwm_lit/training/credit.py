@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.runner import TaskContext
-from rwm_lit.trace.parser import BELIEF_FIELDS, CHOICE_FIELDS, tokens_in
+from rwm_lit.trace.parser import BELIEF_FIELDS, tokens_in
 
 # A token that was all but certain gets next to no gradient from a centred reward, and drifts under
 # the choice's updates until the format breaks. In a flawless reply it is therefore reinforced.
@@ -29,21 +29,22 @@ def credit_by_field(
     for episode in rollout.episodes:
         for turn in episode.turns:
             pieces = contexts[episode.task].chat.pieces(turn.reply.ids)
+            form = contexts[episode.task].prompts.form
             # Any token of a reply that gave no action may be what lost the turn.
             lost = turn.trace.action is None
-            choices += [inside or lost for inside in tokens_in(CHOICE_FIELDS, pieces)]
-            beliefs += tokens_in(BELIEF_FIELDS, pieces)
+            choices += [inside or lost for inside in tokens_in(form.choice_fields, pieces, form)]
+            beliefs += tokens_in(BELIEF_FIELDS, pieces, form)
     turns, belief = list(rollout.turns()), torch.tensor(beliefs)
     lengths = torch.tensor([len(turn.reply.ids) for turn in turns])
 
     def each_token(by_turn: list[float]) -> Tensor:
         return torch.tensor(by_turn).repeat_interleave(lengths)
 
-    form, judge, scr = (
+    for_format, judge, scr = (
         each_token([turn.rewards.get(name, 0.0) for turn in turns])
         for name in ("format", "judge", "scr")
     )
-    advantages = form - form.mean() + belief * (judge + scr - (judge + scr).mean())
+    advantages = for_format - for_format.mean() + belief * (judge + scr - (judge + scr).mean())
     flawless = each_token([t.trace.well_formed for t in turns]) & (~belief | (judge == judge.max()))
     held = flawless & (log_probs.exp() > SURE)
     return Credit(torch.tensor(choices), advantages + HOLD * held)

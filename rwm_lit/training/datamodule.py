@@ -12,6 +12,7 @@ from rwm_lit.config import EnvConfig, Episodes, Natural, Role, Share, SimulatorC
 from rwm_lit.envs.mix import Level, Mix
 from rwm_lit.episode import Episode
 from rwm_lit.errors import UserError
+from rwm_lit.metrics.baselines import baselines
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.policy import Policy
@@ -50,9 +51,24 @@ class Rollouts(LightningDataModule):
             raise UserError(
                 f"data.episodes is {episodes}, which is no multiple of data.group_size {group_size}"
             )
-        self.group_size, self.mix = group_size, Mix(env, simulators)
+        if group_size > 1 and not env.repeatable:
+            raise UserError(
+                "data.group_size needs levels that can be played again (data.env.repeatable)"
+            )
+        self.group_size, self.env, self.simulators = group_size, env, simulators
         self.episodes, self.val_episodes, self.seed = episodes, val_episodes, seed
         self._retry_share, self._failed = retry_share, list[Level]()
+
+    @cached_property
+    def mix(self) -> Mix:
+        """`Settings.adopt` replaces this with the tasks as a stored policy knows them."""
+        return Mix(self.env, self.simulators)
+
+    @cached_property
+    def val_baselines(self) -> dict[str, float]:
+        """The floors and the ceiling, and a mark if validation plays levels of training."""
+        seen = {"seen_in_training": 1.0} if self.mix.overlaps_training(self.val_levels) else {}
+        return baselines(self.mix, self.val_levels) | seen
 
     @cached_property
     def val_levels(self) -> list[Level]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,5 +55,9 @@ def shuffled(seed: int, iteration: int, episodes: int) -> Iterator[list[int]]:
 
 
 def mini_batches(seed: int, iteration: int, episodes: int, ppo: PPOConfig) -> list[list[int]]:
-    orders, size = islice(shuffled(seed, iteration, episodes), ppo.epochs), ppo.mini_batch
-    return [order[i : i + size] for order in orders for i in range(0, episodes, size)]
+    """They are of even size, since each is a step of its own, however few episodes it has."""
+    orders, count = (
+        islice(shuffled(seed, iteration, episodes), ppo.epochs),
+        -(-episodes // ppo.mini_batch),
+    )
+    return [part.tolist() for order in orders for part in np.array_split(order, count)]

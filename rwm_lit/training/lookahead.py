@@ -44,7 +44,7 @@ def choice_in(turn: Turn, context: TaskContext) -> Imagined | None:
     if not (trace.well_formed and 0 < len(actions.names) <= MAX_ACTIONS):
         return None
     pieces = chat.pieces(turn.reply.ids)
-    reasoning = zip(pieces, tokens_in(["reasoning"], pieces), strict=True)
+    reasoning = zip(pieces, tokens_in(["reasoning"], pieces, context.prompts.form), strict=True)
     named = {
         i: p for i, (p, inside) in enumerate(reasoning) if inside and p.strip() in actions.names
     }
@@ -102,8 +102,8 @@ def _forks(episode: Episode, context: TaskContext) -> Iterator[list[_Fork]]:
     for turn in episode.turns:
         if turn.opens_window:
             yield forks
-            forks, unread = [], Prompt([], [last.observation])
-        ids, seen = unread.ids + turn.prompt_ids, [*unread.observations, turn.observation]
+            forks, unread = [], Prompt([], last.observation.images)
+        ids, seen = unread.ids + turn.prompt_ids, [*unread.images, *turn.observation.images]
         unread, last = Prompt(ids + turn.reply.ids, seen), turn
         if choice := choice_in(turn, context):
             forks.append(_Fork(turn, choice, Prompt(ids + turn.reply.ids[: choice.token], seen)))

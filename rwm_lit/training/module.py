@@ -25,6 +25,7 @@ from rwm_lit.config import (
     RewardConfig,
     Role,
     SamplingConfig,
+    ScorerConfig,
     TraceFormat,
     Window,
 )
@@ -33,9 +34,10 @@ from rwm_lit.models.actor_critic import ActorCritic
 from rwm_lit.models.blocks import sharded_like
 from rwm_lit.models.networks import Batch
 from rwm_lit.models.sources import source_of
+from rwm_lit.rewards.base import check_finite
 from rwm_lit.rollout.batching import Batcher, Rollout
 from rwm_lit.rollout.policy import Policy, PolicySpec
-from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.formats import format_of
 from rwm_lit.training.belief_values import BeliefValues
 from rwm_lit.training.grounding import AuxiliaryLoss, auxiliary_losses
 from rwm_lit.training.learner import Learner, mini_batches
@@ -43,6 +45,7 @@ from rwm_lit.training.lookahead import look_ahead
 from rwm_lit.training.targets import Estimates, compute_targets, per_token, sampled_log_probs
 from rwm_lit.utils import distributed
 from rwm_lit.utils.offload import Offloaded
+from rwm_lit.utils.seeding import Stream, generator
 
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
@@ -55,6 +58,8 @@ class Agent(LightningModule):
         actor_lr: Positive = 1e-6,
         critic_lr: Positive = 1e-5,
         trace: Annotated[TraceFormat, Role.POLICY | Role.FIXED | Role.METHOD] = "rwm",
+        fields: Annotated[list[str] | None, Role.POLICY | Role.FIXED | Role.WARM_START] = None,
+        prompts: Annotated[str | None, DEFINES_WEIGHTS] = None,
         repeat_format: Annotated[bool, DEFINES_WEIGHTS] = True,
         window: Annotated[Window | None, Role.WARM_START] = None,
         backbone: BackboneConfig = BackboneConfig(),
@@ -72,6 +77,8 @@ class Agent(LightningModule):
             actor_lr: The actor's learning rate.
             critic_lr: The critic's learning rate.
             trace: The fields of a reply.
+            fields: The fields of a reply, in place of those of `trace`. The last is `answer`.
+            prompts: A file of prompt templates, in place of the built-in ones of the same names.
             repeat_format: Explain the format on every turn, and not only in the system prompt.
             window: The most turns in the context. A full one starts anew from its last turn.
             seed: Decides the mini-batches.
@@ -79,7 +86,8 @@ class Agent(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.rates = {"actor": actor_lr, "critic": critic_lr}
-        self.form, self.repeat_format, self.window = FORMATS[trace], repeat_format, window
+        self.form, self.repeat_format, self.window = format_of(trace, fields), repeat_format, window
+        self.prompts, self.scorer = prompts, ScorerConfig()  # the latter is set to SCR's
         self.backbone, self.engine, self.sampling = backbone, engine, sampling
         self.rewards, self.advantages, self.ppo = rewards, advantages, ppo
         self.grounding, self.seed = grounding, seed
@@ -92,6 +100,7 @@ class Agent(LightningModule):
         The `Rollouts` DataModule has rolled out, and the `Rewards` callback has paid each turn.
         """
         spec, config = self.spec, self.advantages
+        check_finite(rollout.turns())
         metrics = look_ahead(rollout, self.policy(), config.lookahead) if config.lookahead else {}
         self.networks.release_sampler()
         batcher = Batcher.of(self.actor, spec.plan.token_budget, rollout)
@@ -101,7 +110,10 @@ class Agent(LightningModule):
         targets = compute_targets(rollout, estimates, config, spec.contexts, self._belief_values)
 
         with rollout.timer("actor_update"):
-            auxiliary = auxiliary_losses(rollout, self.grounding, spec.contexts, batcher)
+            rng = generator(self.seed, Stream.GROUNDING, self.iteration)
+            auxiliary = auxiliary_losses(
+                rollout, self.grounding, self.scorer, spec.contexts, batcher, rng
+            )
             metrics |= self.update("actor", self.actor_loss, batcher, targets, auxiliary)
         if self.critic:
             with rollout.timer("critic_update"):

@@ -111,7 +111,7 @@ def _in_groups(
     if estimator == "grpo":
         return advantages.grpo(rewards, played, levels)[played]
     seen = (
-        (episode.task, episode.level, turn.observation.digest, turn.observation.briefing)
+        (episode.task, episode.level, turn.observation.key)
         for episode in rollout.episodes
         for turn in episode.turns
     )

@@ -29,7 +29,7 @@ def png_url(frame: NDArray[np.uint8]) -> str:
     return _png_url(frame.shape[1], frame.shape[0], frame.tobytes())
 
 
-@lru_cache(maxsize=512)  # repeats of a level see the same frames
+@lru_cache(maxsize=128)  # repeats of a level see the same frames
 def _png_url(width: int, height: int, pixels: bytes) -> str:
     Image.frombytes("RGB", (width, height), pixels).save(
         png := io.BytesIO(), "PNG", compress_level=3

@@ -15,6 +15,8 @@ class Stream(IntEnum):
     ATTRIBUTION = 4
     EVALUATION = 5
     GROUPS = 6
+    RIVALS = 7
+    GROUNDING = 8
 
 
 def generator(seed: int, stream: Stream, iteration: int, episode: int = 0) -> np.random.Generator:

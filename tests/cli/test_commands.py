@@ -17,6 +17,7 @@ from PIL import Image
 from rwm_lit.cli.terminal import half_blocks
 from rwm_lit.doctor import doctor
 from rwm_lit.play import play
+from rwm_lit.setup.settings import Settings
 
 
 @pytest.mark.parametrize("name", ["fit", "evaluate", "report", "view", "play", "export", "doctor"])
@@ -35,7 +36,7 @@ def test_playing_shows_the_prompt_the_action_and_the_rewards(tmp_path, monkeypat
     play(["--config", "conf/env/frozenlake.yaml", *own])
     shown, prompts = capsys.readouterr().out, context_of(make_agent(repeat_format=True)).prompts
     assert prompts.system in shown
-    assert any(prompts.turn(2, level=level) in shown for level in "abcdefgh")  # any example
+    assert any(prompts.turn(2, start=level) in shown for level in "abcdefgh")  # any example
     assert re.findall(r"action: (\w+)", shown) == ["none", "Right", "Right"]
     assert "rewards: success 10, format 0.5, step -0.1, judge 1\n" in shown
     assert shown.endswith("success, with a return of 11.2\n")
@@ -77,3 +78,11 @@ def test_the_doctor_gives_a_fix_for_each_failure(folders, tmp_path, monkeypatch,
     found = failures(f"--model.backbone.name={model}")
     for fix in "pip install 'torch<1'", "copy the model's weights", "choose another --run_dir":
         assert fix in found
+
+
+def test_the_full_help_shows_no_validators(capsys):
+    with pytest.raises(SystemExit):
+        Settings(["--help_all"])
+    shown = capsys.readouterr().out
+    assert "The actor's learning rate." in shown
+    assert not re.search("Validator|FieldInfo|Role|Annotated", shown)

@@ -113,7 +113,7 @@ def test_levels_that_cannot_be_played_are_left_out_by_name(saved, caplog):
 def test_limits(saved, monkeypatch):
     with pytest.raises(UserError, match="limit of 100,000 levels"):
         read_lakes(saved("SG\n\n" * 100_001), False)
-    monkeypatch.setattr(level_files, "MAX_BYTES", 5)
+    monkeypatch.setattr(level_files, "MAX_LEVEL_BYTES", 5)
     with pytest.raises(UserError, match="larger than the limit"):
         read_lakes(saved("SG\n\nSG"), False)
 

@@ -55,7 +55,8 @@ def test_cliffwalking_trains_with_scr_and_no_python(tmp_path):
     assert curve(tmp_path, "reward/environment")[1] < 0 == curve(tmp_path, "reward/judge")[1]
     assert "val/belief_accuracy" not in events(tmp_path).Tags()["scalars"]
     short = "--episodes=2", "--model.sampling.val_max_reply_tokens=40"
-    assert evaluate([str(tmp_path), *short]).task == "CliffWalking-v1"
+    result = evaluate([str(tmp_path), *short])
+    assert (result.task, result.protocol.split) == ("CliffWalking-v1", "train")  # its one start
 
 
 def test_a_class_adds_a_judge_and_a_solver_and_a_checkpoint_cannot_import_it(tmp_path):
@@ -65,6 +66,8 @@ def test_a_class_adds_a_judge_and_a_solver_and_a_checkpoint_cannot_import_it(tmp
     args = [str(tmp_path), "--episodes=2", "--model.sampling.val_max_reply_tokens=40"]
     with pytest.raises(UserError, match="names code to load"):
         evaluate(args)
+    with pytest.raises(UserError, match=r"names code to load .* data\.env\.task"):
+        evaluate([*args, ROOM])
     assert "belief_accuracy" in evaluate([*args, f"--config={tmp_path / 'config.yaml'}"]).metrics
 
 
@@ -111,11 +114,11 @@ def test_success_can_come_from_info():
     [
         ("name=CliffWalkin-v1", "cannot make the environment CliffWalkin-v1.*CliffWalking"),
         ("name=missing_module:Thing-v0", "cannot make the environment"),
-        ("name=Pendulum-v1", "needs discrete actions"),
+        ("name=Pendulum-v1", "data.env.actions does not apply to the action space Box"),
         ("name=sokoban", "instruction does not apply to sokoban"),
         ("actions=[a, b, c, d, e]", "more than the 4"),
         ("actions=[Up, up]", "names must differ"),
-        ("success=won", "use terminated, reward or info.KEY"),
+        ("success=won", "use reward, info.KEY"),
         ("instruction=null", "instruction is needed"),
         ("task=nowhere.Task", "cannot import data.env.task"),
         ("task=pathlib.Path", "not a subclass of GymTask"),

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+from types import SimpleNamespace
 
 import gymnasium
 import pytest
@@ -77,9 +79,7 @@ class TestWithTheStandIn:
         env = make(tasks=tasks)
         first, info = env.reset(seed=0)
         assert info["state"].instruction == TASK["instruction"]
-        assert {"action": "DisableObject", "objectId": "Egg|0.3|5.5"} in thor.stage(
-            8
-        )._controller.server.log
+        assert not any("Disable" in sent["action"] for sent in thor.stage(8)._controller.server.log)
         poses = [env.step(action)[4]["state"].pose for action in (0, 0, 3, 5, 7, 6, 6, 6)]
         assert poses[:4] == [(2.5, 3, 90, 0), (2.5, 3, 90, 0), (2.5, 3.5, 90, 0), (2.5, 3.5, 0, 0)]
         assert [pose.pitch for pose in poses[4:]] == [30, 0, -30, -30]
@@ -131,3 +131,20 @@ class TestWithTheStandIn:
         (late := tmp_path / "late.json").write_text(json.dumps({"tasks": [TASK | {"scene": seen}]}))
         with pytest.raises(UserError, match=f"may have trained in .* {seen}"):
             evaluate([str(tmp_path / "run"), f"--data.env.test_levels={late}"])
+
+
+@pytest.mark.parametrize(
+    ("variables", "gpu"),
+    [
+        ({}, None),
+        ({"LOCAL_RANK": "2"}, 2),
+        ({"SLURM_LOCALID": "3", "CUDA_VISIBLE_DEVICES": "5"}, None),
+    ],
+)
+def test_each_rank_draws_on_its_own_gpu(monkeypatch, variables, gpu):
+    made = {}
+    module = SimpleNamespace(Controller=made.update, CloudRendering=None)
+    monkeypatch.setattr(thor, "optional", lambda *_: module)
+    monkeypatch.setattr(os, "environ", variables)
+    thor.Stage(8)
+    assert made["gpu_device"] == gpu

@@ -111,7 +111,11 @@ def test_a_model_behind_an_endpoint_sees_the_conversation_and_its_images(run):
     assert result["name"] == server.requests[0]["model"] == "some/model"
     assert result["metrics"]["calls"] == calls == sum(len(e["turns"]) for e in episodes)
     longest = server.requests[calls - 1]
-    assert (longest["temperature"], longest["top_p"], longest["max_tokens"]) == (1, 1, 1024)
+    assert (longest["temperature"], longest["top_p"], longest["max_completion_tokens"]) == (
+        1,
+        1,
+        1024,
+    )
     assert [m["role"] for m in longest["messages"]] == [
         "system",
         *["user", "assistant"] * 3,

@@ -146,7 +146,7 @@ def test_peeking_leaves_a_session_as_it_was():
         DecodeSession(agent.actor, [1, 2, 3], rows=2, longest=9, plan=agent.spec.plan)
         for _ in range(2)
     )
-    peeked.peek([9] * 40)
+    peeked.peek([[9] * 40, [8] * 3])
     assert_close(*(session.extend([Prompt([4]), Prompt([5, 6])]) for session in (peeked, plain)))
 
 

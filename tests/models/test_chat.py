@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import transformers
 from helpers import context_of, make_agent, ragged_rollout, reply, scripted_rollout
 
 from rwm_lit.errors import UserError
@@ -28,7 +29,7 @@ def test_an_episodes_buffer_equals_the_chat_template(agent):
             {"role": "assistant", "content": [{"type": "text", "text": turn.reply.text}]}
         )
     processor = agent.spec.family.processor
-    frames = [agent.spec.family.scaled(turn.observation.image) for turn in episode.turns]
+    frames = [agent.spec.family.scaled(turn.observation.images[0]) for turn in episode.turns]
     text = processor.apply_chat_template(messages).removesuffix("\n")
     expected = processor(text=[text], images=frames)["input_ids"][0]
     assert rollout.episodes[0].prefix_ids + sequences_of(episode)[0].ids == list(expected)
@@ -84,3 +85,19 @@ def test_a_template_that_rewrites_earlier_turns_is_refused(folders, tmp_path):
 def test_an_image_size_that_the_processor_would_change_is_refused(folders, size, cause):
     with pytest.raises(UserError, match=cause):
         make_agent(folders["qwen"], backbone={"image_size": size})
+
+
+def test_qwens_tool_tokens_are_never_sampled_and_text_that_spells_them_stays_text(
+    folders, tmp_path
+):
+    folder = shutil.copytree(folders["qwen"], tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<tool_call>", "<think>"])
+    tokenizer.save_pretrained(folder)
+    chat, (tool, think) = (
+        make_agent(folder).spec.chat,
+        tokenizer.convert_tokens_to_ids(["<tool_call>", "<think>"]),
+    )
+    assert (tool in chat.banned_ids, think in chat.banned_ids) == (True, False)
+    assert tool not in chat.encode("<tool_call>")
+    assert chat.encode("<think>") == [think]

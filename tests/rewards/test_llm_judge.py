@@ -53,7 +53,7 @@ def test_calls_run_at_once_and_each_text_is_asked_once():
         for _ in range(2):
             assert reader.read(list("abcdab")) == [{"goal": {Place("same", "right")}}] * 6
     assert sorted(map(text_of, server.requests)) == list("abcd")
-    assert {request["model"] for request in server.requests} == {"gpt-4.1-nano"}
+    assert {request["model"] for request in server.requests} == {"gpt-6-luna"}
     counts = {"calls": 4, "failed_calls": 0, "prompt_tokens": 28, "completion_tokens": 12}
     assert dict(reader.endpoint.counts) == counts
 

@@ -120,7 +120,7 @@ def test_the_scorer_sums_whole_names_as_the_stock_model_does(folders, family, mo
     expected = torch.zeros(3, 3)
     for i, pair in enumerate(pairs):
         for j, name in enumerate(map(scorer.answer, range(3))):
-            question = agent.spec.chat.question(context_of(agent).prompts.scorer(*pair))
+            question = agent.spec.chat.turn(context_of(agent).prompts.scorer(*pair), None)
             ids = torch.tensor([scorer.prefix + question + name])
             logits = model(input_ids=ids).logits[0, -len(name) - 1 : -1]
             logits[:, agent.spec.chat.banned_ids] = -torch.inf

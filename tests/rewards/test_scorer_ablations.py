@@ -74,7 +74,7 @@ def test_free_history_scores_as_the_stock_model_does_on_the_whole_conversation(f
     for i, turn in enumerate(episode.turns[:2]):
         messages += [message("user", turn.observation.text, {"type": "image"})]
         messages += [message("assistant", turn.reply.text)]
-        frames.append(agent.spec.family.scaled(turn.observation.image))
+        frames.append(agent.spec.family.scaled(turn.observation.images[0]))
         question = message("user", f"{prompts.scorer_system()}\n{prompts.scorer('x', 'y')}")
         text = processor.apply_chat_template([*messages, question], add_generation_prompt=True)
         inputs = dict(processor(text=[text], images=frames, return_tensors="pt"))

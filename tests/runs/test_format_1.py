@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 from format_1.record import EVALUATION, HERE, RUN, prompt_digests, replies_in
@@ -26,7 +27,9 @@ def evaluated(policy, folder, *options):
 
 def test_its_prompts_are_the_same_to_the_character_on_every_task():
     assert (
-        prompt_digests(make_task, "system", templates=Conventions.of_format_1().prompts)
+        prompt_digests(
+            partial(make_task, legacy=True), "system", templates=Conventions.of_format_1().prompts
+        )
         == EXPECTED["prompts"]
     )
     assert not set(prompt_digests(make_task, "system")) & set(EXPECTED["prompts"])
@@ -60,9 +63,10 @@ def test_its_shared_warm_start_gives_the_same_first_validation(tmp_path):
 def test_its_exports_old_and_new_are_never_scored_on_its_training_levels(tmp_path):
     export([str(HERE / "last.ckpt"), f"--out={tmp_path / 'model'}"])
     assert (tmp_path / "model/prompts.json").read_text() == (HERE / "prompts.json").read_text()
-    options = *LAKE, "--model.repeat_format=false", "--model.backbone.precision=fp32"
-    assert evaluated(tmp_path / "model", tmp_path, *options)[1] == EXPECTED["evaluation"]
-    (tmp_path / "model/conventions.json").unlink()  # as that release wrote it
+    assert evaluated(tmp_path / "model", tmp_path)[1] == EXPECTED["evaluation"]
+    for name in "conventions.json", "run.json":  # which that release did not write
+        (tmp_path / "model" / name).unlink()
+    options = *LAKE, "--model.backbone.precision=fp32"
     assert evaluated(tmp_path / "model", tmp_path, *options)[1] == EXPECTED["evaluation"]
 
 

@@ -4,12 +4,12 @@ import pytest
 from helpers import reply
 from hypothesis import given
 from hypothesis import strategies as st
-from jinja2.exceptions import SecurityError
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.mix import make_task
 from rwm_lit.episode import Trace
+from rwm_lit.errors import UserError
 from rwm_lit.rewards.judge.claims import read_claims
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.parser import parse
@@ -89,7 +89,7 @@ def test_any_text_parses_and_fields_come_from_it(text):
 def test_prompts_favour_no_action_and_repeat_the_format_on_request(name, repeat):
     prompts = Prompts(make_task(EnvConfig(name)), FORMATS["rwm"], repeat)
     assert [prompts.system.count(action) for action in ACTIONS] == [1] * 4
-    shown = Counter(read(prompts.turn(0, level=str(level))).action for level in range(1000))
+    shown = Counter(read(prompts.turn(0, start=str(level))).action for level in range(1000))
     assert [shown[action] for action in range(4)] == pytest.approx([250] * 4, abs=40)
     assert ("<retrospection>" in prompts.turn(1)) == repeat
 
@@ -115,7 +115,7 @@ def test_a_users_text_is_no_template_and_a_stored_template_reaches_no_code():
     assert Prompts(task, FORMATS["rwm"], False).system.startswith("{{ 1 + 1 }} {%")
     templates = read_templates()
     templates["common"]["opening"] = "{{ env.__class__.__mro__ }}"
-    with pytest.raises(SecurityError):
+    with pytest.raises(UserError, match="unsafe"):
         _ = Prompts(task, FORMATS["rwm"], False, templates=templates).system
 
 

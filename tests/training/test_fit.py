@@ -199,7 +199,7 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
 def poison(from_iteration, until=math.inf):
     def before(agent, rollout):
         if from_iteration <= agent.iteration < until:
-            rollout.episodes[0].turns[0].rewards["step"] = math.nan
+            rollout.episodes[0].turns[0].reply.log_probs[0] = math.nan
 
     return Each(before)
 

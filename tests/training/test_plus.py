@@ -167,7 +167,7 @@ def test_attribution_teaches_the_executed_action_from_the_agents_own_beliefs():
     agent = make_agent()
     texts = [reply("Left", "one"), reply("Up", "two"), reply("Jump", "three"), reply("Up", "four")]
     (episode,) = scripted_rollout(agent, (OPEN, texts)).episodes
-    rows = attribution_sequences(episode, Scorer(context_of(agent)))
+    rows = attribution_sequences(episode, Scorer(context_of(agent)), None)
     assert [taught(agent, [row]) for row in rows] == ["Left", "Up"]
     assert "Before:\none\nAfter:\ntwo" in agent.spec.chat.decode(rows[0].ids)
 
@@ -176,7 +176,9 @@ def test_a_step_along_the_grounding_gradient_lowers_both_losses():
     agent = make_agent()
     rollout = scripted_rollout(agent, (OPEN, [reply("Left", "one"), reply("Up", "two")]))
     batcher = Batcher.of(agent.actor, 4096, rollout)
-    lessons = auxiliary_losses(rollout, GroundingConfig(1, 1), agent.spec.contexts, batcher)
+    lessons = auxiliary_losses(
+        rollout, GroundingConfig(1, 1), ScorerConfig(), agent.spec.contexts, batcher, None
+    )
 
     def losses():
         found = {}
@@ -200,12 +202,17 @@ def test_a_window_is_exact_and_is_what_the_stock_model_sees(folders, family, win
     trainers = per_token(lambda b: agent.actor(b, 0.7)[0], Batcher.of(agent.actor, 300, rollout))
     assert_close(sampled_log_probs(rollout), trainers, atol=1e-4, rtol=0)
     episode, last = rollout.episodes[-1], None
-    assert [len(row.observations) for row in sequences_of(episode)] == [window] * (
-        6 // (window - 1)
-    )
+    assert [len(row.images) for row in sequences_of(episode)] == [window] * (6 // (window - 1))
     seen = []  # the last window, as a conversation of its own
     for turn in episode.turns[-window:]:
-        seen.append(replace(turn, prompt_ids=agent.spec.chat.turn(turn.observation.text, last)))
+        seen.append(
+            replace(
+                turn,
+                prompt_ids=agent.spec.chat.turn(
+                    turn.observation.text, last, turn.observation.images
+                ),
+            )
+        )
         last = turn.reply.ids
     expected = stock_log_probs(model, agent, replace(episode, turns=seen), 0.7)[-len(last) :]
     assert_close(torch.tensor(episode.turns[-1].reply.log_probs), expected, atol=1e-3, rtol=0)
@@ -304,3 +311,12 @@ def test_a_mix_of_tasks_trains_exactly_with_metrics_for_each(tmp_path):
     assert floors[2] == pytest.approx(np.mean(floors[:2]))
     for tag in "train/sokoban/success", "val/frozenlake/success", "scr/sokoban/scored":
         assert curve(tmp_path, tag)
+
+
+def test_attribution_teaches_the_question_that_the_runs_scorer_asks():
+    agent, scorer = make_agent(), ScorerConfig("generated")
+    rollout = scripted_rollout(agent, (OPEN, [reply("Left", "one"), reply("Up", "two")]))
+    batcher, config = Batcher.of(agent.actor, 4096, rollout), GroundingConfig(attribution=1)
+    (loss,) = auxiliary_losses(rollout, config, scorer, agent.spec.contexts, batcher, None)
+    (batch,) = loss.batcher.batches()
+    assert agent.spec.chat.decode(batch.generated_ids.tolist()) == "-5, -5, 5, -5"

@@ -1,13 +1,15 @@
 import copy
+from itertools import chain
 
 import pytest
 import torch
 from helpers import gradients, make_agent, pay, ragged_rollout, reply, scripted_rollout, targets_for
 from torch.testing import assert_close
 
-from rwm_lit.config import AdvantageConfig
+from rwm_lit.config import AdvantageConfig, PPOConfig
 from rwm_lit.errors import UserError
 from rwm_lit.rewards.base import Reward
+from rwm_lit.training.learner import mini_batches
 from rwm_lit.training.targets import Estimates, compute_targets
 
 OPEN = "SFFF\nFFFF\nFFFF\nFFFG"
@@ -91,3 +93,8 @@ def test_under_lora_the_three_networks_share_one_backbone(folders):
         for name, parameter in network.model.named_parameters(prefix="model"):
             assert (parameter is actor[name]) == ("lora_" not in name)
     assert all("lora_" in name or "critic.head" in name for name in agent.state_dict())
+
+
+def test_mini_batches_are_of_even_size():
+    batches = mini_batches(0, 0, 9, PPOConfig(mini_batch=8))
+    assert (list(map(len, batches)), sorted(chain(*batches))) == ([5, 4], list(range(9)))

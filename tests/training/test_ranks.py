@@ -5,11 +5,23 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import takewhile
 
 import pytest
 import torch
-from helpers import BRIEF, ROOT, WEIGHTS, curve, events, fit, free_port, load, needs_gpu
-from torch.testing import assert_close
+from helpers import (
+    BRIEF,
+    ROOT,
+    WEIGHTS,
+    corridor,
+    curve,
+    events,
+    fit,
+    free_port,
+    load,
+    needs_gpu,
+    options_for,
+)
 
 from rwm_lit.export import export
 
@@ -22,7 +34,9 @@ UNEVEN = "--data.episodes=7", "--model.ppo.mini_batch=3", "--model.engine.token_
 def assert_same_within_rounding(found, expected):
     one, other = load(found / "last.ckpt"), load(expected / "last.ckpt")
     assert one["iteration"] == other["iteration"]
-    assert_close(one["state_dict"], other["state_dict"], atol=5e-4, rtol=0)
+    for role in {name.partition(".")[0] for name in one["state_dict"]} - {"reference"}:
+        ours, theirs = (moved(state["state_dict"], role) for state in (one, other))
+        assert (ours - theirs).norm() < 0.05 * theirs.norm()
     for a, b in zip(one["optimizer_states"], other["optimizer_states"], strict=True):
         assert a["state"].keys() == b["state"].keys()
         ours, theirs = (
@@ -31,6 +45,12 @@ def assert_same_within_rounding(found, expected):
         )
         assert (ours - theirs).norm() < 2e-3 * theirs.norm()
     assert scalars(found) == pytest.approx(scalars(expected), rel=2e-3, abs=1e-4)
+
+
+def moved(weights, role):
+    """How far PPO has taken a network's weights from where they started."""
+    own = {k.replace(role, "reference", 1): w for k, w in weights.items() if k.startswith(role)}
+    return torch.cat([(w - weights.get(name, 0)).flatten() for name, w in own.items()])
 
 
 def scalars(folder):
@@ -72,6 +92,10 @@ def runs(tmp_path_factory, folders, smoke_run):
     ]
     fit(root / "groups-one", *groups)
     on_two += [[root / "groups-two", *groups]]
+    mixed = [*BRIEF, *UNEVEN, *options_for(corridor({"images": ["views"], "max_turns": 1}))]
+    mixed += ["--data.simulators.workers=0", "--model.actor_lr=1e-4"]
+    fit(root / "mixed-one", *mixed)
+    on_two += [[root / "mixed-two", *mixed]]
     narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
     narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
     on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
@@ -106,6 +130,10 @@ def test_grounding_retries_and_windows_are_the_same_on_two_ranks(runs):
 def test_groups_that_span_two_ranks_give_the_same_without_a_critic(runs):
     assert len(load(runs / "groups-two/last.ckpt")["optimizer_states"]) == 1
     assert_same_within_rounding(runs / "groups-two", runs / "groups-one")
+
+
+def test_a_rank_that_has_no_pictures_in_a_pass_keeps_step(runs):
+    assert_same_within_rounding(runs / "mixed-two", runs / "mixed-one")
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):
@@ -166,3 +194,34 @@ def test_two_nodes_as_slurm_starts_them(tmp_path):
             node.kill()
     fit(tmp_path / "one", *BRIEF)
     assert_same_within_rounding(tmp_path / "two", tmp_path / "one")
+
+
+def test_only_the_first_rank_trains_a_shared_warm_start_and_a_dead_rank_is_one_line(tmp_path):
+    job = {"NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "fit"}
+    shared = ONE_THREAD | {f"SLURM_{name}": str(value) for name, value in job.items()}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    args = (
+        "--trainer.num_nodes=2",
+        "--trainer.max_epochs=9999",
+        f"--warm_start.shared={tmp_path / 'warm'}",
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    first, second = (
+        subprocess.Popen(
+            command(tmp_path / "run", *args),
+            env=shared | {"SLURM_PROCID": n, "SLURM_NODEID": n},
+            **pipes,
+        )
+        for n in "01"
+    )
+    try:
+        lines = list(takewhile(lambda line: not line.startswith("iteration 2/"), first.stdout))
+        assert any(line.startswith("warm start 2/2") for line in lines)
+        second.kill()
+        error = first.communicate(timeout=120)[1]
+    finally:
+        first.kill()
+        second.kill()
+    assert first.returncode == 2
+    assert error.splitlines()[-1].startswith("error: another rank has stopped")
+    assert "Traceback" not in error

@@ -1,7 +1,7 @@
 """A Gymnasium environment over boards, whose levels are split by their maps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 import gymnasium
@@ -9,7 +9,7 @@ import numpy as np
 
 from rwm_lit.config import MAX_BOARD_SIZE
 from rwm_lit.envs.grid.board import ACTION_NAMES, Board
-from rwm_lit.envs.task import Split, SplitBy, checked_split, frame_space, split_of
+from rwm_lit.envs.task import Split, checked_split, frame_space, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
@@ -41,7 +41,9 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
     action_names = ACTION_NAMES
-    split_by: SplitBy = "map"
+    # Runs of format 1 split by the whole start, so their held-out starts occur inside training.
+    split_by_start = False
+    held_out: Collection[str] = ()  # maps that the generator must not give
     board: BoardT
 
     def __init__(
@@ -55,7 +57,7 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
         self._frame_cells = 0
 
     def use_levels(self, boards: Sequence[BoardT], frame_cells: int) -> None:
-        """Draw levels from these, if any. Frames are padded to a square, so cells keep one size."""
+        """Draw levels from these, if any. With `frame_cells`, frames are padded to a square."""
         self._own_levels, self._frame_cells = boards, frame_cells
 
     def reset(
@@ -85,8 +87,9 @@ class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
             return self._own_levels[int(self.np_random.integers(len(self._own_levels)))]
         for _ in range(MAX_DRAWS):
             board = self._generate()
-            by_map = self.split_by == "map"
-            if board and split_of(board.map if by_map else board.text) == self.split:
+            if not board or board.map in self.held_out:
+                continue
+            if split_of(board.text if self.split_by_start else board.map) == self.split:
                 return board
         raise UserError(
             f"found no {self.split} level of size {self.size} that takes {self.moves[0]} to "

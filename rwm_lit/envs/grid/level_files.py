@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
-from rwm_lit.config import MAX_BOARD_SIZE
+from rwm_lit.config import MAX_BOARD_SIZE, MAX_LEVEL_BYTES
 from rwm_lit.envs.grid.board import ACTIONS, neighbour
 from rwm_lit.envs.grid.env import BoardT, RowError
 from rwm_lit.envs.grid.frozenlake import Lake
@@ -14,7 +14,7 @@ from rwm_lit.envs.grid.level_notation import Row, lake_rows, sokoban_rows
 from rwm_lit.envs.grid.sokoban import Room
 from rwm_lit.errors import UserError, log
 
-MAX_BYTES, MAX_LEVELS = 2**26, 100_000
+MAX_LEVELS = 100_000
 NAMED_LINES = 10  # of levels that are left out
 
 RowReader = Callable[[str], Sequence[Row | None]]  # from a line; None is anything between levels
@@ -31,14 +31,14 @@ def read_lakes(path: Path, slippery: bool) -> list[Lake]:
 def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> list[BoardT]:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(MAX_LEVEL_BYTES + 1)
     except OSError as error:
         raise UserError(
             f"cannot read {path}: {error.strerror}; "
             "give its present path as data.env.levels, val_levels or test_levels"
         ) from error
-    if len(data) > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if len(data) > MAX_LEVEL_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_LEVEL_BYTES // 2**20} MiB")
     # Only titles and comments may hold more than ASCII, so their encoding does not matter.
     blocks = list(islice(_blocks(data.decode("utf-8-sig", "replace"), rows_in), MAX_LEVELS + 1))
     if len(blocks) > MAX_LEVELS:

@@ -1,5 +1,6 @@
 """The grid worlds' tasks: their levels, true descriptions, and exact baselines."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from rwm_lit.envs.grid.frozenlake import FrozenLakeEnv, Lake, blind_policy
 from rwm_lit.envs.grid.level_files import read_lakes, read_rooms
 from rwm_lit.envs.grid.sokoban import Room, SokobanEnv
 from rwm_lit.envs.task import Kind, Split, Task
+from rwm_lit.envs.workers import Workers
 from rwm_lit.episode import Place, Truth
 from rwm_lit.errors import UserError, log
 
@@ -33,6 +35,7 @@ NODES_PER_TURN = 500  # on your own levels, where a full search at every turn wo
 
 class GridTask(Task):
     actions: Moves
+    _held_out: Collection[str] = ()
 
     def __init__(self, config: EnvConfig, size: int) -> None:
         super().__init__(config, size)
@@ -58,15 +61,31 @@ class GridTask(Task):
         file = self._files.get(split)
         return super().protocol(split) | ({"name": f"{self.name}:{file.stem}"} if file else {})
 
-    def notes(self) -> list[str]:
-        reused = self.config.levels and not self.config.val_levels
-        return ["without data.env.val_levels, validation plays the training levels"] * bool(reused)
+    def open(self, workers: Workers, legacy: bool) -> None:
+        """Without a file for validation, a tenth of the training file's maps are held out."""
+        config, self.legacy = self.config, legacy
+        if self._own and not legacy:
+            self.cell_pixels = self._make_env("val").tile_pixels
+        maps = sorted({board.map for board in self._own.get("train", ())}, key=_shuffled)
+        if not (legacy or config.val_levels) and (held_out := set(maps[: len(maps) // 10])):
+            self._own["val"] = [board for board in self._own["train"] if board.map in held_out]
+            self._own["train"] = [
+                board for board in self._own["train"] if board.map not in held_out
+            ]
+        self._held_out = {board.map for board in self.own_boards if not legacy}
+
+    def own_levels(self, split: Split) -> Sequence[str]:
+        return [board.text for board in self._own.get(split, ())]
+
+    def level_key(self, level: str) -> str:
+        board: Board = self._make_env("val").parse(level)
+        return board.text if self.legacy else board.map
 
     def make_env(self, split: Split) -> GridEnv[Any]:
         env = self._make_env(split)
-        env.split_by = self.split_by
+        env.split_by_start, env.held_out = self.legacy, self._held_out
         if self._own:
-            env.use_levels(self._own.get(split, ()), self.cells)
+            env.use_levels(self._own.get(split, ()), self.cells * self.legacy)
         if self.config.levels and split not in self._own:
             raise UserError("a run on your own levels needs data.env.test_levels, or --split val")
         return env
@@ -111,12 +130,13 @@ class GridTask(Task):
         # Deeper searches cost dearly, and would only show that the level cannot be solved in time.
         depth = self.config.longest_solution + self.max_moves
         nodes = NODES_PER_TURN if env.split in self._own else NODE_BUDGET
-        solution = search(board, depth, nodes).solution
+        solution, certain = search(board, depth, nodes)
         return Truth(
             state=board,
             places=places,
             facts=(*placed, *blocked),
             moves_left=None if solution is None else len(solution),
+            known=certain,
         )
 
     def distinct_levels(self, split: Split, count: int) -> list[str]:
@@ -153,6 +173,10 @@ class GridTask(Task):
             else:
                 scores[name] = fmean(chances)
         return scores
+
+
+def _shuffled(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
 
 
 def _place(player: Cell, cell: Cell) -> Place:

@@ -63,8 +63,8 @@ class Manipulation(SimulatedTask):
 
     def intent(self, action: Action, truth: Truth) -> str:
         landmarks = {name: point for name, point in truth.places.items() if name != HELD.name}
-        step = next(step for step in _steps(landmarks) if self._aimed(step, landmarks) == action)
-        return " ".join(step)
+        steps = (step for step in _steps(landmarks) if self._aimed(step, landmarks) == action)
+        return " ".join(next(steps, self.actions.moves_in(action)))
 
     def phrases(self) -> Iterable[str]:
         names = self._goal.landmarks(Table(dict.fromkeys(self._goal.objects, (0, 0, 0)), None))

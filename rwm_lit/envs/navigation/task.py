@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rwm_lit.config import FILE_SETTINGS, EnvConfig
+from rwm_lit.config import EnvConfig
 from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.navigation.baselines import scripted_scores
 from rwm_lit.envs.navigation.env import Situation
@@ -33,7 +33,6 @@ class Navigation(SimulatedTask):
 
     def __init__(self, config: EnvConfig, workers: Workers) -> None:
         super().__init__(config, workers, pixels=255)
-        self.max_turns = config.max_turns or TURNS
         self._common_sense = config.name.endswith("common_sense")
 
     def briefing(self, env: RemoteEnv) -> str:
@@ -111,12 +110,20 @@ class Thor(Navigation):
             return super().distinct_levels(split, count)
         return list(dict.fromkeys(task.model_dump_json() for task in self._tasks[split]))[:count]
 
+    def own_levels(self, split: Split) -> Sequence[str]:
+        return [task.model_dump_json() for task in self._tasks.get(split, ())]
+
+    def level_key(self, level: str) -> str:
+        return min(_scenes([ThorTask.model_validate_json(level)]))
+
     def check_unseen(self, split: Split, trained: Mapping[str, Any]) -> None:
         if split not in self._tasks or "thor" not in trained["data.env.name"]:
             return
-        files = (trained[f"data.env.{name}"] for name in FILE_SETTINGS)
-        own, *others = (_scenes(read_tasks(name)) if name else set() for name in files)
-        seen = own or {scene for scene in SCENES if split_of(scene) == "train"}.difference(*others)
+        if trained["data.env.levels"]:  # then the run has recorded its scenes
+            return
+        files = (trained[f"data.env.{name}"] for name in ("val_levels", "test_levels"))
+        held_out = (_scenes(read_tasks(name)) for name in files if name)
+        seen = {scene for scene in SCENES if split_of(scene) == "train"}.difference(*held_out)
         if scenes := seen & _scenes(self._tasks[split]):
             raise UserError(
                 f"the run may have trained in {len(scenes)} of these scenes, such as "

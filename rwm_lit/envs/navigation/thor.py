@@ -1,5 +1,6 @@
 """AI2-THOR. This has been checked against its source, but has never met the simulator itself."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -34,6 +35,7 @@ class Stage:
         try:
             self._controller = controller.Controller(
                 platform=platform.CloudRendering,  # `headless=True` would turn the images off
+                gpu_device=_own_gpu(),
                 width=pixels,
                 height=pixels,
                 fieldOfView=floor.FIELD_OF_VIEW,
@@ -45,33 +47,38 @@ class Stage:
         except Exception as error:  # it raises the base class for a missing driver
             raise UserError(
                 f"AI2-THOR cannot start ({error}); it needs an NVIDIA GPU, the internet for its "
-                f"first start, and libvulkan1: {INSTALL}"
+                f"first start, libvulkan1 and vulkan-tools: {INSTALL}"
             ) from error
-        self._shown: tuple[str, ...] = ()
+        self._shown = ""
         self.survey = cache(self._survey)
 
-    def step(self, scene: str, hidden: Sequence[str], action: str, **arguments: Any) -> Any:
-        if self._shown != (scene, *hidden):
-            self._shown = ()
+    def step(self, scene: str, action: str, **arguments: Any) -> Any:
+        if self._shown != scene:
+            self._shown = ""
             try:
                 self._controller.reset(scene)
             except ValueError as error:
                 raise UserError(f"AI2-THOR has no scene {scene}") from error
-            for name in hidden:
-                self._controller.step(action="DisableObject", objectId=name)
-            self._shown = scene, *hidden
+            self._shown = scene
         return self._controller.step(action=action, **arguments)
 
-    def _survey(self, scene: str, hidden: tuple[str, ...]) -> tuple[Any, list[Any]]:
+    def _survey(self, scene: str) -> tuple[Any, list[Any]]:
         """Where an agent can stand, as [spots, x y z], and the objects with no lookalike."""
-        self._shown = ()  # the search spreads from the agent, so it starts where the scene puts it
-        event = self.step(scene, hidden, "GetReachablePositions", raise_for_failure=True)
+        self._shown = ""  # the search spreads from the agent, so it starts where the scene puts it
+        event = self.step(scene, "GetReachablePositions", raise_for_failure=True)
         spots = np.array([[p["x"], p["y"], p["z"]] for p in event.metadata["actionReturn"]])
-        shown = [o for o in event.metadata["objects"] if o["objectId"] not in hidden]
+        shown = event.metadata["objects"]
         counts = Counter(o["objectType"] for o in shown)
         alone = [o for o in shown if counts[o["objectType"]] == 1 and o["objectType"] != "Floor"]
         shut = {o["objectId"] for o in shown if o["openable"] and not o["isOpen"]}
         return spots, [o for o in alone if not shut & set(o["parentReceptacles"] or ())]
+
+
+def _own_gpu() -> int | None:
+    """This rank's GPU, among the visible ones. Left alone, every rank would draw on the first."""
+    rank = int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (rank % len(visible.split(",")) if visible else rank) or None
 
 
 @cache
@@ -104,7 +111,7 @@ class ThorEnv(NavigationEnv):
         raise UserError(f"found no {self.split} task in AI2-THOR's {len(self._scenes)} free scenes")
 
     def _generate(self, scene: str) -> ThorTask | None:
-        rng, (spots, things) = self.np_random, stage(self.pixels).survey(scene, ())
+        rng, (spots, things) = self.np_random, stage(self.pixels).survey(scene)
         things = [o for o in things if not self.common_sense or _need(o["objectType"]) in NEEDS]
         if not things:
             return None
@@ -130,8 +137,7 @@ class ThorEnv(NavigationEnv):
 
     def _load(self, level: str) -> None:
         self._task = task = ThorTask.model_validate_json(level)
-        self._hidden = tuple(task.object_to_hide or ())
-        spots, things = stage(self.pixels).survey(task.scene, self._hidden)
+        spots, things = stage(self.pixels).survey(task.scene)
         self.instruction, self._target = task.instruction, plain_name(task.target_type)
         self.pose, self._floor = _start(task), _floor_of(task, spots)
         largest = sorted(
@@ -176,7 +182,7 @@ class ThorEnv(NavigationEnv):
         )
 
     def _step(self, action: str, **arguments: Any) -> Any:
-        return stage(self.pixels).step(self._task.scene, self._hidden, action, **arguments)
+        return stage(self.pixels).step(self._task.scene, action, **arguments)
 
 
 _tasks_in = cache(read_tasks)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rwm_lit.config import Finite
+from rwm_lit.config import MAX_LEVEL_BYTES, Finite
 from rwm_lit.errors import UserError
 
-MAX_BYTES = 2**26
 SCENES = [f"FloorPlan{first + i}" for first in (1, 201, 301, 401) for i in range(30)]
 
 
@@ -39,7 +38,7 @@ class ThorTask(BaseModel):
     target_type: str = Field(alias="targetObjectType", min_length=1)
     target_position: Position
     agent_pose: AgentPose = Field(alias="agentPose")
-    object_to_hide: list[str] | None = None
+    object_to_hide: list[str] | None = None  # as in EmbodiedBench, they stay in the scene
 
 
 class _File(BaseModel):
@@ -49,8 +48,8 @@ class _File(BaseModel):
 def read_tasks(name: str) -> list[ThorTask]:
     path = Path(name).expanduser()
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+        if path.stat().st_size > MAX_LEVEL_BYTES:
+            raise UserError(f"{path} is larger than the limit of {MAX_LEVEL_BYTES // 2**20} MiB")
         return _File.model_validate(json.loads(path.read_bytes())).tasks
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error

@@ -1,5 +1,6 @@
 """Finding results, checking that they are comparable, and sorting them by method and task."""
 
+import difflib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rwm_lit.errors import UserError
+from rwm_lit.errors import UserError, log
 from rwm_lit.evaluation.report import statistics
 from rwm_lit.evaluation.report.statistics import Cell, Estimate
 from rwm_lit.evaluation.result import FOLDER, Result
@@ -122,16 +123,31 @@ def _levels(result: Result) -> dict[str, Any]:
 
 
 def _training(result: Result) -> dict[str, Any]:
-    return result.settings | {"iteration": result.iteration}
+    return (
+        {"history": [], "rewards": [], "callbacks": []}
+        | result.settings
+        | {"iteration": result.iteration}
+    )
 
 
-def read_results(arguments: Iterable[str], split: str | None) -> dict[Path, Result]:
+def read_results(
+    arguments: Iterable[str], split: str | None, by: Sequence[str] = ()
+) -> dict[Path, Result]:
     results = {}
     for argument in arguments:
         name, path = _name_and_path(argument)
         for file, result in _results_at(path, split).items():
-            results[file.resolve()] = result.model_copy(update={"name": name or result.name})
+            values = ", ".join(f"{key} {_setting(result, key, file)}" for key in by)
+            row = ", ".join(filter(None, [name, values])) or result.name
+            results[file.resolve()] = result.model_copy(update={"name": row})
     return results
+
+
+def _setting(result: Result, key: str, file: Path) -> Any:
+    if key not in result.settings:
+        near = difflib.get_close_matches(key, result.settings, n=1)
+        raise UserError(f"--by is {key}, which {file} lacks" + "".join(f"; try {k}" for k in near))
+    return result.settings[key]
 
 
 def _name_and_path(argument: str) -> tuple[str, Path]:
@@ -148,8 +164,29 @@ def _results_at(path: Path, split: str | None) -> dict[Path, Result]:
         return {path: Result.read(path)}
     files = sorted([*path.glob("*.json"), *path.glob(f"{FOLDER}/*.json")])
     found = {file: Result.read(file) for file in files}
-    for wanted in [split] if split else ["test", "val"]:
+    for wanted in [split] if split else ["test", "val", "train"]:
         if chosen := {file: r for file, r in found.items() if r.protocol.split == wanted}:
-            return chosen
+            return _latest(chosen) if any(path.glob(f"{FOLDER}/*.json")) else chosen
     command = f"python -m rwm_lit.evaluate {quote(str(path))}" + f" --split {split}" * bool(split)
     raise UserError(f"{path} holds no result; first run: {command}")
+
+
+def _latest(results: Mapping[Path, Result]) -> dict[Path, Result]:
+    """A run's result on each task: the last iteration's, at temperature 1, with most episodes."""
+    by_cell = {}
+    for file in sorted(results, key=lambda file: _standing(file, results[file])):
+        by_cell[results[file].task, results[file].settings.get("filter_threshold")] = file
+    if left_out := len(results) - len(by_cell):
+        log.info(
+            "taking %s, and leaving out %d more", ", ".join(map(str, by_cell.values())), left_out
+        )
+    return {file: results[file] for file in by_cell.values()}
+
+
+def _standing(file: Path, result: Result) -> tuple[float, ...]:
+    return (
+        result.iteration or 0,
+        result.protocol.temperature == 1,
+        result.episodes,
+        file.stat().st_mtime,
+    )

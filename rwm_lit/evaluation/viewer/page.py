@@ -37,9 +37,12 @@ def _episodes(path: Path, frames: dict[str, int]) -> Iterator[dict[str, Any]]:
                 continue
             try:
                 episode = json.loads(line, parse_constant=lambda _: None)  # browsers refuse NaN
-                for turn in episode["turns"]:
-                    turn["frame"] = frames.setdefault(turn["frame"], len(frames))
-                episode["last_frame"] = frames.setdefault(episode["last_frame"], len(frames))
-            except (ValueError, LookupError, TypeError) as error:
+                for owner, key in [
+                    (episode, "last_frame"),
+                    *((t, "frame") for t in episode["turns"]),
+                ]:
+                    urls = filter(None, owner.pop(f"{key}s", None) or [owner[key]])
+                    owner[key] = [frames.setdefault(url, len(frames)) for url in urls]
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise UserError(f"{path}, line {number}: not an rwm_lit episode") from error
             yield episode

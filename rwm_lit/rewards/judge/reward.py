@@ -50,7 +50,7 @@ class Judge(Reward):
             kinds = next(iter(tasks.values())).kinds
             if len(tasks) > 1 or not kinds or kinds[0].measure != "places":
                 raise UserError("judge.reader llm reads only the grid worlds' places, in one task")
-            self._llm = LLMReader(Endpoint(self.endpoint), kinds)
+            self._llm = LLMReader(Endpoint(self.endpoint, any_temperature=True), kinds)
             if self._llm.read([f"The {kinds[0].name} is to my left."]) == [None]:
                 raise UserError(f"{self._failing()}; check the settings of judge.endpoint")
 
@@ -128,4 +128,4 @@ class Judge(Reward):
 
     def _failing(self) -> str:
         assert self._llm is not None
-        return f"the judge {self.endpoint.model} failed ({self._llm.endpoint.last_failure.strip()})"
+        return f"the judge {self.endpoint.model} failed ({self._llm.endpoint.last_failure})"

@@ -3,19 +3,23 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rwm_lit.algo import scr
 from rwm_lit.config import ScorerConfig, ScrVariant
+from rwm_lit.envs.actions import Actions
 from rwm_lit.episode import MIN_SCORE, Action, Attribution, Episode, Turn, Unscored
 from rwm_lit.inference.engine import Engine
 from rwm_lit.inference.sampler import draw
 from rwm_lit.rewards.scr.scorer import Scorer, Transition
 from rwm_lit.rollout.runner import TaskContext
 from rwm_lit.trace.parser import parse_scores
+
+RIVALS = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,20 @@ class Case:
     equals: Collection[int] = ()  # other actions that lead to the same state
     uniform: float = 0.5  # for token match
     written: str | None = None  # the next turn's own retrospection
+
+
+def with_rivals(cases: Sequence[Case], actions: Actions, rng: np.random.Generator) -> list[Case]:
+    """Where actions are not listed, each case gets a few of the others' actions as its rivals."""
+    taken = list(dict.fromkeys(case.action for case in cases))
+    if actions.names or actions.has_distance or len(taken) < 2:
+        return list(cases)
+
+    def rivalled(case: Case) -> Case:
+        drawn = (taken[i] for i in rng.permutation(len(taken)) if taken[i] != case.action)
+        candidates = case.action, *islice(drawn, RIVALS)
+        return replace(case, transition=replace(case.transition, candidates=candidates))
+
+    return list(map(rivalled, cases))
 
 
 def why_unscored(episode: Episode) -> Iterator[tuple[Turn, Unscored | None]]:
@@ -50,7 +68,7 @@ def own_cases(episode: Episode) -> Iterator[tuple[int, Case]]:
 
 
 class Attributor:
-    """Scores listed actions against each other. For other actions it scores the scorer's guess."""
+    """Scores an action against its rivals, or a skill by how near the scorer's guess is."""
 
     def __init__(
         self,
@@ -66,7 +84,9 @@ class Attributor:
         transitions, names = [case.transition for case in cases], self._actions.names
         if not cases:
             return []
-        if names and not self._generated:
+        if not (names or self._actions.has_distance or transitions[0].candidates):
+            return [Unscored.NO_RIVALS] * len(cases)
+        if not (self._generated or self._actions.has_distance):
             log_probs = self.scorer.log_probs(engine, transitions)
             found = self._rank(cases, scr.scores_from_log_probs(log_probs))
             return [
@@ -90,7 +110,10 @@ class Attributor:
         return Attribution([], value, correct, case.transition.unchanged, actions.text(inferred))
 
     def _rank(self, cases: Sequence[Case], scores: Tensor) -> list[Attribution | Unscored]:
-        executed, merged = torch.tensor([case.action for case in cases]), scores
+        executed, merged = (
+            torch.tensor([0 if c.transition.candidates else c.action for c in cases]),
+            scores,
+        )
         if any(case.equals for case in cases):
             equal = torch.tensor([[a in c.equals for a in range(scores.shape[1])] for c in cases])
             merged = scr.merge_equals(scores, executed, equal, as_chances=not self._generated)
@@ -104,6 +127,14 @@ class Attributor:
         correct, usable = scr.margin(merged, executed) > 0, scores.isfinite().all(-1)
         columns = (x.tolist() for x in (scores, values, correct, usable))
         return [
-            Attribution(row, value, right, case.transition.unchanged) if ok else Unscored.NO_SCORES
+            Attribution(
+                row,
+                value,
+                right,
+                case.transition.unchanged,
+                candidates=list(map(str, case.transition.candidates)),
+            )
+            if ok
+            else Unscored.NO_SCORES
             for case, row, value, right, ok in zip(cases, *columns, strict=True)
         ]

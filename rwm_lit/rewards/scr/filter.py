@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rwm_lit.episode import Attribution, Reply
 from rwm_lit.inference.engine import Conversations
-from rwm_lit.rewards.scr.attribution import Attributor, Case
+from rwm_lit.rewards.scr.attribution import Attributor, Case, with_rivals
 from rwm_lit.rewards.scr.scorer import Transition
 from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.runner import EpisodeRunner
@@ -45,6 +47,7 @@ class FilteredPlayer(ModelPlayer):
             for row, trace in traces.items()
             if trace.belief and trace.prediction and trace.action is not None
         }
-        attributor = Attributor(next(iter(runners.values())).context)
-        found = zip(cases, attributor.attribute(self.engine, [*cases.values()]), strict=True)
+        runner = next(iter(runners.values()))
+        asked = with_rivals([*cases.values()], runner.task.actions, np.random.default_rng(0))
+        found = zip(cases, Attributor(runner.context).attribute(self.engine, asked), strict=True)
         return {row: a.scr for row, a in found if isinstance(a, Attribution)}

@@ -12,7 +12,7 @@ from rwm_lit.envs.task import Task
 from rwm_lit.episode import Attribution, Episode, Unscored, by_task, for_each_task, turns_of
 from rwm_lit.errors import UserError
 from rwm_lit.rewards.base import Payments, Reward, Tasks
-from rwm_lit.rewards.scr.attribution import Attributor, own_cases, why_unscored
+from rwm_lit.rewards.scr.attribution import RIVALS, Attributor, own_cases, why_unscored, with_rivals
 from rwm_lit.rollout.policy import Policy
 from rwm_lit.rollout.runner import TaskContext
 from rwm_lit.utils import distributed
@@ -44,7 +44,7 @@ class SelfConsistency(Reward):
         self.set_based, self.scorer = set_based, scorer
 
     def maximum(self, task: Task) -> float:
-        return self._alpha(task) * scr.range_of(self.variant, len(task.actions.names))[1]
+        return self._alpha(task) * self._range(task)[1]
 
     def pay(self, episodes: Sequence[Episode], tasks: Tasks, policy: Policy) -> Payments:
         """Each change of belief is credited to the earlier turn, whose action caused it."""
@@ -66,6 +66,7 @@ class SelfConsistency(Reward):
                 seen = attributor.scorer.with_history(case.transition, episode.turns[: i + 1], rng)
                 equals = task.causes(turn.before, turn.after) if self.set_based else ()
                 cases.append(replace(case, transition=seen, equals=equals, uniform=rng.random()))
+        cases = with_rivals(cases, task.actions, policy.rng(Stream.RIVALS, 0))
         found = distributed.map_parts(partial(attributor.attribute, policy.engine), cases)
         for turn, attribution in zip(turns, found, strict=True):
             turn.attribution = attribution
@@ -76,9 +77,7 @@ class SelfConsistency(Reward):
         metrics = {f"unscored_{why}": everything.count(why) / len(everything) for why in Unscored}
         metrics["scored"] = len(scored) / len(everything)
         if scored:
-            threshold = scr.saturation_threshold(
-                *scr.range_of(self.variant, len(task.actions.names))
-            )
+            threshold = scr.saturation_threshold(*self._range(task))
             metrics["mean"] = fmean(a.scr for a in scored)
             metrics["saturation"] = fmean(a.scr >= threshold for a in scored)
             metrics["accuracy"] = fmean(a.correct for a in scored)
@@ -86,6 +85,14 @@ class SelfConsistency(Reward):
         if totals := [p for a in scored if (p := a.candidate_probability) is not None]:
             metrics["candidate_probability"] = fmean(totals)
         return metrics
+
+    def _range(self, task: Task) -> tuple[float, float]:
+        actions = task.actions
+        return (
+            (0, 1)
+            if actions.has_distance
+            else scr.range_of(self.variant, len(actions.names) or RIVALS + 1)
+        )
 
     def _alpha(self, task: Task) -> float:
         return task.alpha if self.alpha is None else self.alpha

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +28,7 @@ class Transition:
     after: str
     history: tuple[Turn, ...] = ()
     masked: tuple[bool, ...] = ()  # for each turn of the history
+    candidates: tuple[Action, ...] = ()  # the answers to score, where actions are not listed
 
     @property
     def unchanged(self) -> bool:
@@ -40,14 +42,15 @@ class Scorer:
             self._prompts.task.actions,
             self._prompts.scorer_system(config.source),
         )
-        self.prefix = context.prefix_ids
+        self.prefix, self._context = context.prefix_ids, context
         if config.history == "agnostic":
             self.prefix = self._chat.prefix(self._system, image=False)
 
     def log_probs(self, engine: Engine, transitions: Sequence[Transition]) -> Tensor:
-        """The log-probability of answering with each action's name: [transitions, actions]."""
-        names = list(map(self.answer, range(len(self.actions.names))))
-        return engine.score(self.prefix, list(map(self.prompt, transitions)), names)
+        """The log-probability of answering with each candidate: [transitions, candidates]."""
+        answer, listed = cache(self.answer), range(len(self.actions.names))
+        candidates = [list(map(answer, own.candidates or listed)) for own in transitions]
+        return engine.score(self.prefix, list(map(self.prompt, transitions)), candidates)
 
     def write(self, engine: Engine, transitions: Sequence[Transition]) -> list[str]:
         """The scorer's most likely answers."""
@@ -81,7 +84,12 @@ class Scorer:
         """The tokens from the prefix to the start of the scorer's answer."""
         ids, reply, chat = [], None, self._chat
         for turn, masked in zip(transition.history, transition.masked, strict=True):
-            ids += chat.turn(turn.observation.text, reply)
+            seen = turn.observation
+            ids += (
+                chat.turn(seen.text, reply, seen.images)
+                if reply
+                else self._context.prompt_ids(seen, None, False)
+            )
             reply = (
                 chat.reply(GIVEAWAYS.sub(rf"\1{MASK}", turn.reply.text))
                 if masked
@@ -89,5 +97,5 @@ class Scorer:
             )
             ids += reply
         beliefs = self._prompts.scorer(transition.before, transition.after, self.config.source)
-        ids += chat.question(f"{self._system}\n{beliefs}" if reply else beliefs, reply)
-        return Prompt(ids, [turn.observation for turn in transition.history])
+        ids += chat.turn(f"{self._system}\n{beliefs}" if reply else beliefs, reply)
+        return Prompt(ids, [x for turn in transition.history for x in turn.observation.images])

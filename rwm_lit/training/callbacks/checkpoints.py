@@ -1,5 +1,7 @@
 """Keeps the last and the best checkpoint."""
 
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rwm_lit.errors import UserError
-from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, duplicate
+from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Provenance, duplicate
 from rwm_lit.training.callbacks.base import agent_of, is_due
 from rwm_lit.training.callbacks.stopping import Stopped, Stopping
 from rwm_lit.training.callbacks.validation import Validation
@@ -19,9 +21,13 @@ class Checkpoints(Checkpoint):
     """Unlike `ModelCheckpoint`, it counts PPO iterations and never writes a `last-v1.ckpt`."""
 
     def __init__(
-        self, every: int, validation: Validation, stopping: Stopping, settings: dict[str, Any]
+        self,
+        every: int,
+        validation: Validation,
+        stopping: Stopping,
+        provenance: Callable[[], Provenance],
     ) -> None:
-        self._every, self._settings = every, settings
+        self._every, self._provenance = every, provenance
         self._validation, self._stopping = validation, stopping
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -29,6 +35,8 @@ class Checkpoints(Checkpoint):
             raise UserError("only some ranks see a checkpoint; all nodes must share the run folder")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            logger.log_hyperparams(self._provenance().settings)
         if self._validation.new_folder:
             self._save(trainer)
 
@@ -46,7 +54,7 @@ class Checkpoints(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint.update(format_version=FORMAT_VERSION, settings=self._settings)
+        checkpoint.update(format_version=FORMAT_VERSION, **asdict(self._provenance()))
 
     def _is_best(self, trainer: Trainer) -> bool:
         best = max(self._validation.history, key=lambda result: result["success"])

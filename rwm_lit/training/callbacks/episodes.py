@@ -44,5 +44,6 @@ class EpisodeMetrics(RolloutCallback):
 
 def _rewards(episodes: Sequence[Episode]) -> dict[str, float]:
     turns = turns_of(episodes)
-    sums = {k: sum(turn.rewards[k] for turn in turns) / len(episodes) for k in turns[0].rewards}
+    names = dict.fromkeys(name for turn in turns for name in turn.rewards)
+    sums = {k: sum(turn.rewards.get(k, 0) for turn in turns) / len(episodes) for k in names}
     return sums | {"total": sum(sums.values())}

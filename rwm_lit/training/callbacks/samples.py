@@ -36,17 +36,25 @@ def keep_samples(trainer: Trainer, episodes: Sequence[Episode], source: str) -> 
 def show_samples(trainer: Trainer, episodes: Sequence[Episode]) -> None:
     board, iteration = agent_of(trainer).tensorboard, agent_of(trainer).iteration
     for number, episode in enumerate(episodes[:SHOWN]):
-        board.add_image(f"episode/{number}", filmstrip(episode), iteration, dataformats="HWC")
+        if (strip := filmstrip(episode)) is not None:
+            board.add_image(f"episode/{number}", strip, iteration, dataformats="HWC")
         board.add_text(f"episode/{number}", transcript(episode), iteration)
 
 
-def filmstrip(episode: Episode) -> Frame:
-    """The frame of each turn, and then the one that the episode ended on."""
-    assert episode.last_frame is not None
-    frames = [turn.observation.image for turn in episode.turns] + [episode.last_frame]
-    size = FRAME_PIXELS, FRAME_PIXELS
-    scaled = [np.asarray(Image.fromarray(f).resize(size, Image.Resampling.NEAREST)) for f in frames]
-    return np.hstack([np.pad(f, ((0, 0), (0, GAP), (0, 0)), constant_values=255) for f in scaled])
+def filmstrip(episode: Episode) -> Frame | None:
+    """The pictures of each turn, and then those that the episode ended on."""
+    pictures = [
+        *(x for turn in episode.turns for x in turn.observation.images),
+        *episode.last_images,
+    ]
+    strip = []
+    for picture in pictures:
+        width = min(max(1, FRAME_PIXELS * picture.shape[1] // picture.shape[0]), 4 * FRAME_PIXELS)
+        image = Image.fromarray(picture.frame).resize(
+            (width, FRAME_PIXELS), Image.Resampling.NEAREST
+        )
+        strip.append(np.pad(np.asarray(image), ((0, 0), (0, GAP), (0, 0)), constant_values=255))
+    return np.hstack(strip) if strip else None
 
 
 def transcript(episode: Episode) -> str:

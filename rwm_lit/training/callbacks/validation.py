@@ -10,7 +10,6 @@ from lightning import Callback, LightningModule, Trainer
 
 from rwm_lit.episode import Episode, for_each_task
 from rwm_lit.metrics.audit import audit_scr, audit_texts
-from rwm_lit.metrics.baselines import baselines
 from rwm_lit.metrics.episodes import action_metrics, episode_metrics
 from rwm_lit.training.callbacks.base import agent_of, data_of, is_due
 from rwm_lit.training.callbacks.samples import keep_samples, show_samples
@@ -24,11 +23,8 @@ class Validation(Callback):
         self.new_folder = new_folder  # a new run, or a branch
         self.history: list[dict[str, float]] = []
         self._started = time.monotonic()
-        self._baselines: dict[str, float] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        data = data_of(trainer)
-        self._baselines = baselines(data.mix, data.val_levels)
         if self.new_folder:
             self.history = []
             self._validate(trainer)
@@ -55,7 +51,7 @@ class Validation(Callback):
             valid = {"valid_actions": action_metrics(own)["valid"]}
             return episode_metrics(own, task) | audit | valid
 
-        metrics = for_each_task(episodes, measure) | self._baselines
+        metrics = for_each_task(episodes, measure) | data.val_baselines
         now = time.monotonic()
         agent.report(
             {f"val/{name}": x for name, x in metrics.items()} | {"time/validation": now - start}

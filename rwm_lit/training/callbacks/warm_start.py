@@ -2,22 +2,23 @@
 
 import signal
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from filelock import FileLock
 from lightning import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
-from rwm_lit.config import ScorerConfig, WarmStartConfig
+from rwm_lit.config import WarmStartConfig
 from rwm_lit.errors import log
 from rwm_lit.models.conventions import Conventions
 from rwm_lit.models.sources import source_of
 from rwm_lit.training.callbacks.base import agent_of
 from rwm_lit.training.callbacks.stopping import Stopped, stopping_of
 from rwm_lit.training.warm_start.dataset import Mixture
+from rwm_lit.training.warm_start.demonstrations import Demonstration
 from rwm_lit.training.warm_start.file import WarmStartFile, Weights
 from rwm_lit.training.warm_start.trainer import SupervisedTrainer
 from rwm_lit.utils import distributed
@@ -28,27 +29,13 @@ UNFINISHED = "warm_start.pt"
 
 
 class WarmStart(Callback):
-    def __init__(
-        self,
-        config: WarmStartConfig,
-        scorer: ScorerConfig,
-        settings: Mapping[str, Any],
-        defining: Collection[str],
-        folder: Path,
-        turns: int,
-    ) -> None:
-        """`turns` is the most that an episode has."""
-        self.config, self._scorer = config, scorer
-        if (settings["model.window"] or 0) >= turns:  # it then changes nothing
-            settings = {**settings, "model.window": None}
-        advice = "set it back, or delete that file"
-        self._unfinished = WarmStartFile(folder / UNFINISHED, settings, defining, advice)
-        self._shared = None
+    demonstrations: Sequence[Demonstration] = ()
+
+    def __init__(self, config: WarmStartConfig, unfinished: WarmStartFile) -> None:
+        self.config, self._unfinished, self._shared = config, unfinished, None
         if config.shared:
             advice = "give warm_start.shared another path"
-            self._shared = WarmStartFile(
-                Path(config.shared).expanduser(), settings, defining, advice
-            )
+            self._shared = replace(unfinished, path=Path(config.shared).expanduser(), advice=advice)
 
     def stored_conventions(self) -> Conventions | None:
         """The conventions of the stored weights that the warm start will read, if any."""
@@ -67,7 +54,7 @@ class WarmStart(Callback):
         if self._shared:
             self._train_or_read(trainer, trained, self._shared)
         else:
-            self._train(trainer, trained, Mixture.of_run(agent.spec.contexts, self._scorer))
+            self._train(trainer, trained, Mixture.of_run(agent.spec.contexts, agent.scorer))
         for parameter in thawed:
             parameter.requires_grad_(False)
         for parameter in trained.values():
@@ -80,7 +67,12 @@ class WarmStart(Callback):
     on_train_end = on_train_epoch_start  # for a run of no iterations
 
     def _train_or_read(self, trainer: Trainer, weights: Weights, file: WarmStartFile) -> None:
+        """Only the first rank trains, since only it saves. The others wait for its file."""
         agent = agent_of(trainer)
+        while not (trainer.is_global_zero or file.path.exists()):
+            time.sleep(0.1)
+            if stop := stopping_of(trainer).signal:
+                raise Stopped(stop, first_rank=False)
         with FileLock(f"{file.path}.lock"):  # runs that start side by side wait for the first
             if file.path.exists():
                 file.read(weights)
@@ -91,7 +83,12 @@ class WarmStart(Callback):
     def _train(self, trainer: Trainer, weights: Weights, mixture: Mixture) -> None:
         agent, first_rank = agent_of(trainer), trainer.is_global_zero
         sft = SupervisedTrainer(
-            agent.actor, mixture, self.config, agent.seed, agent.spec.plan.token_budget
+            agent.actor,
+            mixture,
+            self.config,
+            agent.seed,
+            agent.spec.plan.token_budget,
+            self.demonstrations,
         )
         steps = sft.steps
         if self._unfinished.path.exists():

@@ -1,4 +1,4 @@
-"""The warm start's data: random play with true replies. No solver chooses an action."""
+"""The warm start's data: random play with true replies. Or else the user's demonstrations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,9 @@ from rwm_lit.episode import Episode
 from rwm_lit.models.family import Family
 from rwm_lit.rewards.scr.scorer import Scorer
 from rwm_lit.rollout.loop import play
-from rwm_lit.rollout.players import Demonstrator
-from rwm_lit.rollout.runner import EpisodeRunner, TaskContext
-from rwm_lit.trace.formats import FORMATS
+from rwm_lit.rollout.runner import EpisodeRunner, TaskContext, TextRunner
+from rwm_lit.trace.formats import all_formats
+from rwm_lit.training.warm_start.demonstrations import Demonstration, Replayer
 from rwm_lit.utils.seeding import Stream, generator
 
 # At this dropout, the examples hold masked and whole histories alike.
@@ -24,9 +24,20 @@ class RandomPlayDataset:
     """Plays new episodes for each step. With `distinct_episodes`, it reuses the first ones."""
 
     def __init__(
-        self, contexts: Sequence[TaskContext], config: WarmStartConfig, seed: int, family: Family
+        self,
+        contexts: Sequence[TaskContext],
+        config: WarmStartConfig,
+        seed: int,
+        family: Family,
+        demonstrations: Sequence[Demonstration] = (),
     ) -> None:
         self._contexts, self._config, self._seed, self._family = contexts, config, seed, family
+        self._demonstrations = {
+            context.prompts.task: [
+                d for d in demonstrations if d.level.task == context.prompts.task.name
+            ]
+            for context in contexts
+        }
         self._rounds = math.ceil((config.distinct_episodes or 0) / config.episodes)
         self._kept: dict[tuple[int, int], Episode] = {}  # by step, and place in the batch
 
@@ -39,8 +50,7 @@ class RandomPlayDataset:
         return [episodes[i::count] for i in range(min(count, len(episodes)))], rng
 
     def _fresh(self, step: int, single_turn: bool) -> tuple[list[Episode], np.random.Generator]:
-        runners = [self._runner(step, place) for place in range(self._config.episodes)]
-        return play(runners, Demonstrator(single_turn=single_turn)), runners[0].rng
+        return self._play([(step, place) for place in range(self._config.episodes)], single_turn)
 
     def _reused(self, step: int) -> tuple[list[Episode], np.random.Generator]:
         size = self._config.episodes
@@ -48,21 +58,33 @@ class RandomPlayDataset:
         steps = [step] * size if step < self._rounds else rng.integers(self._rounds, size=size)
         keys = [(int(earlier), place) for place, earlier in enumerate(steps)]
         missing = [key for key in keys if key not in self._kept]
-        played = play([self._runner(*key) for key in missing], Demonstrator())
+        played = self._play(missing, single_turn=False)[0] if missing else []
         self._kept.update(zip(missing, map(self._shrunk, played), strict=True))
         return [self._kept[key] for key in keys], rng
 
-    def _runner(self, step: int, place: int) -> EpisodeRunner:
-        context = self._contexts[place % len(self._contexts)]
-        return EpisodeRunner(
-            context, generator(self._seed, Stream.WARM_START, step, place), "train"
-        )
+    def _play(
+        self, keys: Sequence[tuple[int, int]], single_turn: bool
+    ) -> tuple[list[Episode], np.random.Generator]:
+        """The episodes at these steps and places, and the first one's generator."""
+        scripts: dict[TextRunner, Demonstration | None] = {}
+        for step, place in keys:
+            context = self._contexts[place % len(self._contexts)]
+            rng, own = (
+                generator(self._seed, Stream.WARM_START, step, place),
+                self._demonstrations[context.prompts.task],
+            )
+            script = own[rng.integers(len(own))] if own else None
+            start = (script.level.text, script.seed) if script else ()
+            scripts[EpisodeRunner(context, rng, "train", *start)] = script
+        return play(list(scripts), Replayer(single_turn=single_turn, scripts=scripts)), next(
+            iter(scripts)
+        ).rng
 
     def _shrunk(self, episode: Episode) -> Episode:
         for turn in episode.turns:
-            if self._family.image_size < len(frame := turn.observation.image):
-                turn.observation = replace(turn.observation, image=self._family.scaled(frame))
-        return replace(episode, last_frame=None)
+            for picture in turn.observation.images:
+                picture.shrink(self._family.scaled(picture))
+        return replace(episode, last_images=())
 
 
 @dataclass(frozen=True)
@@ -81,14 +103,16 @@ class Mixture:
         """A mixture of every trace format and scorer prompt, whichever method the run has."""
         contexts = [
             replace(context, prompts=replace(context.prompts, form=form))
-            for form in reversed(list(FORMATS.values()))  # the richest first
+            for form in all_formats(next(iter(by_task.values())).prompts.form)[
+                ::-1
+            ]  # the richest first
             for context in by_task.values()
         ]
         scorers = {
             name: [
                 Scorer(context, config)
                 for config in (ScorerConfig(), *ABLATED_SCORERS)
-                if config.source == "logits" or context.prompts.task.actions.per_turn == 1
+                if config.source == "logits" or context.prompts.task.actions.writes_scores
             ]
             for name, context in zip(by_task, contexts, strict=False)
         }

@@ -10,7 +10,7 @@ from torch import nn
 
 from rwm_lit.errors import UserError
 from rwm_lit.models.conventions import Conventions
-from rwm_lit.runs.checkpoint import read_file, write_file
+from rwm_lit.runs.checkpoint import FORMAT_1_SETTINGS, read_file, write_file
 
 FORMAT_VERSION = 2
 
@@ -20,7 +20,8 @@ Weights = Mapping[str, nn.Parameter]
 @dataclass(frozen=True)
 class WarmStartFile:
     path: Path
-    settings: Mapping[str, Any]  # all of the run's
+    settings: Mapping[str, Any]  # all of the run's, with each file's digest in place of its path
+    paths: Mapping[str, Any]  # by which format 1 knew those files
     defining: Collection[str]  # the names of those that the weights depend on
     advice: str  # for when the file was made with other settings
 
@@ -55,8 +56,9 @@ class WarmStartFile:
 
     def _stored(self) -> dict[str, Any]:
         stored = read_file(self.path, "warm_start", FORMAT_VERSION, "warm start")
-        for name, old in ({"warm_start.perception_steps": 0} | stored["settings"]).items():
-            if self.settings.get(name, old) != old:
+        defaults = {k: x for k, x in FORMAT_1_SETTINGS.items() if k in self.defining}
+        for name, old in (defaults | stored["settings"]).items():
+            if old not in (self.settings.get(name, old), self.paths.get(name, old)):
                 raise UserError(
                     f"{name} is {self.settings[name]!r}, but the warm start in {self.path} was "
                     f"trained with {old!r}; {self.advice}"

@@ -28,8 +28,11 @@ def first_beliefs(episodes: Sequence[Episode], context: TaskContext) -> list[Epi
     """Each turn as the start of an episode of its own, with its reply cut off after the belief."""
 
     def alone(turn: Turn) -> Turn:
-        prompt_ids = context.chat.turn(context.prompts.turn(0, turn.observation.briefing), None)
-        in_belief = tokens_in(["observation"], context.chat.pieces(turn.reply.ids))
+        seen = replace(turn.observation, text=context.prompts.turn(0, turn.observation.briefing))
+        prompt_ids = context.prompt_ids(seen, None, False)
+        in_belief = tokens_in(
+            ["observation"], context.chat.pieces(turn.reply.ids), context.prompts.form
+        )
         end = max((i + 1 for i, inside in enumerate(in_belief) if inside), default=None)
         reply = replace(turn.reply, ids=turn.reply.ids[:end])
         return replace(turn, prompt_ids=prompt_ids, reply=reply, opens_window=False)

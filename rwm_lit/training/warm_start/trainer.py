@@ -1,7 +1,7 @@
 """The warm start's supervised training loop."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from rwm_lit.rewards.scr.scorer import Scorer, Transition
 from rwm_lit.rollout.batching import Batcher, Rollout, TokenSequence
 from rwm_lit.training.warm_start import perception
 from rwm_lit.training.warm_start.dataset import Mixture, RandomPlayDataset
+from rwm_lit.training.warm_start.demonstrations import Demonstration
 from rwm_lit.training.warm_start.muon import BatchedMuon
 from rwm_lit.training.warm_start.perception import FactProbe
 
@@ -32,10 +33,18 @@ class SupervisedTrainer:
     """Trains the weights that require gradients, a step at a time. It can stop and go on."""
 
     def __init__(
-        self, actor: Actor, mixture: Mixture, config: WarmStartConfig, seed: int, token_budget: int
+        self,
+        actor: Actor,
+        mixture: Mixture,
+        config: WarmStartConfig,
+        seed: int,
+        token_budget: int,
+        demonstrations: Sequence[Demonstration] = (),
     ) -> None:
         self._actor, self._syllabus, self._config = actor, mixture, config
-        self._dataset = RandomPlayDataset(mixture.contexts, config, seed, actor.family)
+        self._dataset = RandomPlayDataset(
+            mixture.contexts, config, seed, actor.family, demonstrations
+        )
         self._budget = token_budget
         self._probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)

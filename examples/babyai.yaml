@@ -1,0 +1,31 @@
+# A mission that differs by episode, with the tiny model. It needs `pip install minigrid`.
+extends: [conf/plus.yaml, conf/model/tiny.yaml]
+trainer:
+  max_epochs: 40
+  check_val_every_n_epoch: 10
+data:
+  env:
+    name: minigrid:BabyAI-GoToLocal-v0
+    task: examples.babyai.GoTo
+    arguments: { room_size: 5, num_dists: 3, highlight: false, tile_size: 8 }
+    instruction: You are the red triangle. Turn to face the object that your mission names.
+    actions: [Left, Right, Forward]
+    max_turns: 4
+    success: reward
+    size: 5
+  episodes: 96
+  val_episodes: 256
+model:
+  actor_lr: 7.0e-4
+  sampling:
+    max_reply_tokens: 48
+    val_max_reply_tokens: 48
+  advantages:
+    lookahead: 6
+    kl_weight: 0
+  ppo:
+    mini_batch: 16
+    epochs: 2
+warm_start:
+  steps: 2400
+  single_turn_share: 0.85
