@@ -11,12 +11,16 @@ HEADINGS = "right", "down", "left", "up"  # in MiniGrid's order
 
 class GoTo(GymTask):
     belief_hint = (
-        "Place the mission's object relative to you, like this: target above left, facing up."
+        "Name the mission's object and place it, like this: red ball above left, facing up."
     )
 
     def describe(self, env: Any) -> list[str]:
         room = env.unwrapped
-        offsets = np.subtract(room.instrs.desc.obj_poss, room.agent_pos)
+        wanted = room.instrs.desc
+        offsets = np.subtract(wanted.obj_poss, room.agent_pos)
         right, down = np.sign(min(offsets, key=lambda offset: abs(offset).sum()))
         row, column = ("same", "below", "above")[down], ("same", "right", "left")[right]
-        return [f"target {row} {column}", f"facing {HEADINGS[room.agent_dir]}"]
+        return [
+            f"{wanted.color} {wanted.type} {row} {column}",
+            f"facing {HEADINGS[room.agent_dir]}",
+        ]

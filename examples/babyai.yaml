@@ -26,6 +26,7 @@ model:
   ppo:
     mini_batch: 16
     epochs: 2
+    decay_iterations: 40
 warm_start:
   steps: 2400
   single_turn_share: 0.85

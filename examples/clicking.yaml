@@ -1,8 +1,8 @@
 # Parameterised actions on a wide picture, with the tiny model.
 extends: [conf/plus.yaml, conf/model/tiny.yaml]
 trainer:
-  max_epochs: 60
-  check_val_every_n_epoch: 10
+  max_epochs: 12
+  check_val_every_n_epoch: 4
 data:
   env:
     name: examples.clicking:Screen-v0
@@ -15,6 +15,8 @@ data:
   episodes: 128
 model:
   actor_lr: 7.0e-4
+  grounding:
+    attribution: 0.5 # or the scorer would forget its question
   sampling:
     max_reply_tokens: 64
     val_max_reply_tokens: 64
@@ -24,6 +26,7 @@ model:
   ppo:
     mini_batch: 16
     epochs: 2
+    decay_iterations: 12
 warm_start:
   steps: 800
   single_turn_share: 0.5

@@ -18,6 +18,8 @@ from rwm_lit.envs.offline import OfflineTask
 from rwm_lit.episode import Episode, Trace
 from rwm_lit.errors import UserError
 from rwm_lit.evaluation.result import Result
+from rwm_lit.models.packed_family import PackedFamily, register_family
+from rwm_lit.models.processors import load_processor
 from rwm_lit.rewards.base import Reward
 from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.policy import Policy
@@ -29,12 +31,15 @@ __all__ = [
     "Episode",
     "LiveEpisode",
     "LoadedPolicy",
+    "PackedFamily",
     "Result",
     "Reward",
     "Step",
     "UserError",
     "evaluate",
     "load_policy",
+    "load_processor",
+    "register_family",
     "train",
 ]
 

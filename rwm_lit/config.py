@@ -283,7 +283,8 @@ class BackboneConfig:
         nf4: Keep the frozen weights under the adapters in four bits (QLoRA).
         train_vision: Whether PPO trains the vision tower.
         image_size: Pixels a side that a square frame is scaled to. Other shapes get about the same
-            area. Null gives each cell one token.
+            area. Null gives each cell one token, or leaves it to the processor of a model that has
+            no family of ours.
         precision: For arithmetic; trained weights stay fp32. Auto is bf16 for a pretrained model
             on hardware that has it.
     """
@@ -313,6 +314,7 @@ class EngineConfig:
         optimizer_bits: For each of AdamW's moments.
         compile: Compile the transformer blocks. Null does so for a pretrained model on a GPU.
         capture: Replay the decoding step as a CUDA graph. Null does so on a GPU.
+        path: Our packed engine, or transformers' own code. Null is packed wherever that works.
     """
 
     token_budget: Annotated[Count, Role.INCIDENTAL] = 4096
@@ -323,6 +325,7 @@ class EngineConfig:
     optimizer_bits: Literal[8, 32] | None = None
     compile: Annotated[bool | None, Role.INCIDENTAL] = None
     capture: Annotated[bool | None, Role.INCIDENTAL] = None
+    path: Annotated[Literal["packed", "general"] | None, Role.INCIDENTAL] = None
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 import pytest
+import small_models
 import torch
-from helpers import fit, save_qwen_like, save_smolvlm_like
+from helpers import fit
 from hypothesis import settings
 
 from rwm_lit.envs.grid.task import GridTask
@@ -15,11 +16,16 @@ torch.set_num_threads(1)  # at these sizes threads mostly wait for each other
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
-    """Small random models of both families, saved as the published ones are."""
-    return {
-        "qwen": save_qwen_like(tmp_path_factory.mktemp("qwen")),
-        "smolvlm": save_smolvlm_like(tmp_path_factory.mktemp("smolvlm")),
-    }
+    """Each of `small_models`, by name. It is saved when a test first asks for it."""
+
+    class Folders(dict):
+        def __missing__(self, name):
+            if name == "tiny":
+                return name
+            self[name] = getattr(small_models, name)(tmp_path_factory.mktemp(name))
+            return self[name]
+
+    return Folders()
 
 
 @pytest.fixture(scope="session")

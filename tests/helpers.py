@@ -11,7 +11,6 @@ import transformers
 from huggingface_hub import hf_hub_download
 from lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.testing import assert_close
 
 from rwm_lit.config import (
@@ -27,7 +26,6 @@ from rwm_lit.episode import Reply
 from rwm_lit.inference.images import ImageCache
 from rwm_lit.models.conventions import Conventions
 from rwm_lit.models.plan import Machine
-from rwm_lit.models.tiny import CHAT_TEMPLATE, CONTROL_TOKENS
 from rwm_lit.rewards.base import apply_rewards
 from rwm_lit.rollout.batching import Batcher, Rollout
 from rwm_lit.rollout.model_player import ModelPlayer
@@ -266,119 +264,21 @@ def stock_log_probs(model, agent, episode, temperature):
         generated += range(len(ids), len(ids) + len(turn.reply.ids))
         ids += turn.reply.ids
     ids, generated = torch.tensor(ids), torch.tensor(generated)
-    family, images = agent.spec.family, {}
-    if frames := [family.scaled(x) for turn in episode.turns for x in turn.observation.images]:
-        images = dict(
-            family.processor.image_processor(frames, return_tensors="pt", **family.unscaled)
-        )
-    if "image_grid_thw" in images:
-        images["mm_token_type_ids"] = (ids == model.config.image_token_id).int()[None]
+    family, shown = agent.spec.family, [x for t in episode.turns for x in t.observation.images]
+    # The processor gives the pixels, and the token types of a placeholder's expansion.
+    made = family.processor(
+        text=[family.processor.image_token * len(shown) or "none"],
+        images=list(map(family.scaled, shown)) or None,
+        return_tensors="pt",
+        **family.unscaled,
+    )
+    images = {k: x for k, x in made.items() if k not in ("input_ids", "attention_mask")}
+    for name in images.keys() & {"token_type_ids", "mm_token_type_ids"}:
+        images[name] = torch.isin(ids, made["input_ids"][made[name] > 0]).long()[None]
     logits = model(input_ids=ids[None], **images, use_cache=False).logits[0, generated - 1]
     logits[:, agent.spec.chat.banned_ids] = -torch.inf
     logits = logits / temperature + agent.actor.ban.clamp(min=0)
     return logits.log_softmax(-1).gather(1, ids[generated, None])[:, 0]
-
-
-def _tokenizer(control_tokens, **names):
-    """A byte-level BPE with real merges, so that one text has several spellings."""
-    backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=420, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
-    )
-    backend.train_from_iterator([reply(), "You are the figure. Turn Up Down Left Right"], trainer)
-    backend.add_special_tokens(list(control_tokens))
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **names)
-
-
-TEXT_SIZES = {
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "attention_dropout": 0.5,
-    "max_position_embeddings": 8192,
-    "initializer_range": 0.2,
-    "bos_token_id": None,
-    "eos_token_id": None,
-    "pad_token_id": None,
-}
-
-
-def save_qwen_like(folder):
-    """Like the 3B model and unlike `tiny`: merged patches, uneven windows, unused ids."""
-    torch.manual_seed(1)
-    tokenizer = _tokenizer(CONTROL_TOKENS)
-    token_id = tokenizer.convert_tokens_to_ids
-    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
-    config = transformers.Qwen2_5_VLConfig(
-        text_config={**TEXT_SIZES, "vocab_size": len(tokenizer) + 40, "rope_parameters": rope},
-        vision_config={
-            "depth": 2,
-            "hidden_size": 32,
-            "intermediate_size": 48,
-            "num_heads": 2,
-            "out_hidden_size": 64,
-            "window_size": 84,
-            "fullatt_block_indexes": [1],
-            "initializer_range": 0.2,
-        },
-        image_token_id=token_id("<|image_pad|>"),
-        video_token_id=token_id("<|video_pad|>"),
-        vision_start_token_id=token_id("<|vision_start|>"),
-        vision_end_token_id=token_id("<|vision_end|>"),
-        tie_word_embeddings=True,
-    )
-    model = transformers.Qwen2_5_VLForConditionalGeneration(config)
-    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=1.5)
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    images = {
-        "min_pixels": 3136,
-        "max_pixels": 12845056,
-        "patch_size": 14,
-        "temporal_patch_size": 2,
-        "merge_size": 2,
-        "image_processor_type": "Qwen2VLImageProcessor",
-        "processor_class": "Qwen2_5_VLProcessor",
-    }
-    (folder / "preprocessor_config.json").write_text(json.dumps(images))
-    (folder / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
-    return folder
-
-
-def save_smolvlm_like(folder):
-    """Its template, like SmolVLM's, puts a space between the generation prompt and the reply."""
-    torch.manual_seed(2)
-    names = "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"
-    tokenizer = _tokenizer(names)
-    template = (
-        "{% for m in messages %}{{ m.role }}: {% for part in m.content %}"
-        "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>\n"
-        "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
-    )
-    config = transformers.Idefics3Config(
-        text_config={**TEXT_SIZES, "model_type": "llama", "vocab_size": len(tokenizer)},
-        vision_config={
-            "hidden_size": 32,
-            "intermediate_size": 48,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
-            "image_size": 128,
-            "patch_size": 8,
-        },
-        scale_factor=2,
-        pad_token_id=None,
-        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
-    )
-    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
-    images = transformers.Idefics3ImageProcessorPil()
-    transformers.Idefics3Processor(images, tokenizer, chat_template=template).save_pretrained(
-        folder
-    )
-    return folder
 
 
 def assert_rewards_vary(run, tasks):

@@ -85,7 +85,7 @@ def test_a_bad_reward_is_named(tmp_path, rewards, cause):
 def test_a_loaded_policy_builds_the_tokens_that_training_built(
     folders, tmp_path, monkeypatch, model, env, options
 ):
-    args = *BRIEF, f"--model.backbone.name={folders.get(model, model)}", *options_for(env), *options
+    args = *BRIEF, f"--model.backbone.name={folders[model]}", *options_for(env), *options
     fit(tmp_path / "run", *args, "--trainer.max_epochs=1", callbacks=[keep := Keep()])
     export([str(tmp_path / "run"), *options_for(env), f"--out={tmp_path / 'model'}"])
     monkeypatch.setattr(GymTask, "open", lambda *_: pytest.fail("an environment was opened"))

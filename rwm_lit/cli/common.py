@@ -114,5 +114,6 @@ def quiet_libraries() -> None:
         logging.getLogger(library).setLevel(logging.WARNING)
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a kernel that is not used
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Found .* in eval mode")  # that is how dropout is kept off
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
     warnings.filterwarnings("ignore", "LightningCLI's args parameter")

@@ -19,8 +19,7 @@ class ImageCache:
     ) -> None:
         """`features` may hold a frozen tower's output from earlier. New features are added."""
         self._actor, self._family, self.frozen = actor, actor.family, actor.vision_frozen
-        patch_pixels = actor.family.token_pixels**2 / actor.family.patches_per_token
-        self._pixels_per_pass = token_budget * PATCHES_PER_BUDGETED_TOKEN * patch_pixels
+        self._patches_per_pass = token_budget * PATCHES_PER_BUDGETED_TOKEN
         self._order: dict[str, int] = {}
         self._scaled: dict[str, Tensor] = {}
         self._features = features if self.frozen and features is not None else {}
@@ -32,9 +31,11 @@ class ImageCache:
             self._order.setdefault(digest, len(self._order))
             if digest not in self._scaled:
                 self._scaled[digest] = torch.from_numpy(self._family.scaled(picture))
+        encode &= self._family.packed  # on the general path, each forward pass does that
         new = [digest for digest in distinct if encode and digest not in self._features]
         for (height, width, _), digests in self._by_size(new).items():
-            count = max(1, int(self._pixels_per_pass // (height * width)))
+            patches = self._family.tokens((height, width)) * self._family.patches_per_token
+            count = max(1, self._patches_per_pass // patches)
             for batch in (digests[i : i + count] for i in range(0, len(digests), count)):
                 with self._actor.autocast():
                     features = self._actor.encode(torch.stack([self._scaled[d] for d in batch]))

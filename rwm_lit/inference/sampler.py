@@ -18,6 +18,12 @@ def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
     return drawn[:, 0].clamp(max=log_probs.shape[-1] - 1)
 
 
+def choose(log_probs: Tensor, uniforms: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """Each row's next token and its log-probability. At temperature 0 that is the likeliest."""
+    drawn = draw(log_probs, uniforms) if temperature else log_probs.argmax(1)
+    return drawn, log_probs.gather(1, drawn[:, None])[:, 0]
+
+
 def sample(
     actor: Actor,
     chat: Chat,
@@ -40,11 +46,8 @@ def sample(
 
     for step in range(limit):
         distribution = actor.distribution(hidden, temperature or 1)
-        drawn = (
-            draw(distribution, uniforms[indices, step]) if temperature else distribution.argmax(1)
-        )
+        drawn, log_probs[indices, step] = choose(distribution, uniforms[indices, step], temperature)
         ids[indices, step] = drawn
-        log_probs[indices, step] = distribution.gather(1, drawn[:, None])[:, 0]
         writing &= drawn != chat.end_id
         if step + 1 == limit:
             break
@@ -58,14 +61,18 @@ def sample(
                 drawn, writing = ids[indices, step], writing.new_ones(len(left))
         hidden = session.step(drawn, writing)
 
-    written = zip(ids[:, : step + 1].tolist(), log_probs[:, : step + 1].tolist(), strict=True)
-    return [_reply(chat, *row) for row in written]
+    return replies_from(chat, ids[:, : step + 1], log_probs[:, : step + 1])
 
 
 def sample_greedily(
     actor: Actor, chat: Chat, limit: int, session: DecodeSession, hidden: Tensor
 ) -> list[Reply]:
-    return sample(actor, chat, session, hidden, torch.empty(len(hidden), limit), temperature=0)
+    return sample(actor, chat, session, hidden, hidden.new_empty(len(hidden), limit), temperature=0)
+
+
+def replies_from(chat: Chat, ids: Tensor, log_probs: Tensor) -> list[Reply]:
+    """Each row, up to its end marker."""
+    return [_reply(chat, *row) for row in zip(ids.tolist(), log_probs.tolist(), strict=True)]
 
 
 def _reply(chat: Chat, ids: list[int], log_probs: list[float]) -> Reply:

@@ -38,9 +38,9 @@ class DecodeSession:
         self.captures = plan.capture
         self._captured: Captured | None = None
         self._cache = KVCache(
-            actor.family.config.text_config, actor.dtype, device, longest + STEPS_PER_CAPTURE
+            actor.family.text_config, actor.dtype, device, longest + STEPS_PER_CAPTURE
         )
-        self._axes = actor.family.axes
+        self._axes = actor.packed_family.axes
         self._rows, self._count = [0], 1  # the row in each slot, and how many are active
         self._stored = torch.zeros(1, dtype=torch.long, device=device)
         self._positions = torch.zeros_like(self._stored)

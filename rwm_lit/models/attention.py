@@ -14,7 +14,10 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import AttentionInterface
 
+from rwm_lit.errors import UserError
+
 PACKED = "rwm_lit_packed"
+UNSUPPORTED = "sliding_window", "softcap", "s_aux", "position_bias"  # by any layout
 CPU_BLOCK = 512  # keys
 UNFUSED_KEYS = 1024  # beyond this, the attention weights would take too much memory
 
@@ -105,8 +108,16 @@ def _causal_mask(queries: int, keys: int, group: int) -> Tensor:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _dispatch(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, layout: Layout, **__: Any
+    layer: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *_: Any,
+    layout: Layout,
+    **options: Any,
 ) -> tuple[Tensor, None]:
+    if asked := [name for name in UNSUPPORTED if options.get(name) is not None]:
+        raise UserError(f"this model's attention has {asked[0]}; set model.engine.path to general")
     # Under autocast the rotary embedding leaves queries and keys in fp32.
     packed = (x[0].transpose(0, 1).to(value.dtype) for x in (query, key, value))
     return layout.attend(layer, *packed)[None], None

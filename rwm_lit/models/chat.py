@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from rwm_lit.episode import Picture
+from rwm_lit.episode import Picture, Prompt
 from rwm_lit.errors import UserError
-from rwm_lit.models.family import Family
-
-SYSTEM, USER, REPLY = "\ue000", "\ue001", "\ue002"  # private-use characters, as placeholders
+from rwm_lit.models.chat_templates import REPLY, SYSTEM, USER, render, stand_in
+from rwm_lit.models.family import Family, ImageSize
 
 
 class Chat:
@@ -37,29 +36,46 @@ class Chat:
         self._controls = {token.content: [i] for i, token in added.items() if token.special}
         special = {ids[0] for ids in self._controls.values()}
         self._splitter = re.compile(f"({'|'.join(map(re.escape, self._controls))})")
-        self._image, self._image_ids = str(self._processor.image_token), cache(family.image_ids)
-        self._parts = cache(self._cut)
+        self._image, self._parts = str(self._processor.image_token), cache(self._cut)
+        self._image_ids = cache(lambda size: self._expansion(size)[1])
+        self._around_image = self._expansion(family.probe_size)[::2]
+        # As the processor does, unless the template starts with that token itself.
+        opens = tokenizer.bos_token and tokenizer("")["input_ids"][:1] == [tokenizer.bos_token_id]
+        self._start = tokenizer.bos_token if opens else ""
+        if template := stand_in(self._processor):
+            self._processor.chat_template = template
+        self.replaces_template = bool(template)
+        self._trims = f"{USER} \n" not in self._render(SYSTEM, [f"{USER} \n"], 0)
 
         first = self._render(SYSTEM, [USER], images=1)
+        if SYSTEM not in first:
+            raise UserError("its chat template leaves out the system prompt")
         before_reply, after_reply = self._render(SYSTEM, [USER, REPLY, USER], 1).split(REPLY)
         self._reply_lead, end = before_reply.removeprefix(first), self._split(after_reply)[0]
         if end not in self._controls:
-            raise UserError("the model's chat template does not end replies with a control token")
+            raise UserError("its chat template does not end replies with a control token")
         self.end_id = self._controls[end][0]
 
-        unused = range(self._text.get_vocab_size(), family.config.text_config.vocab_size)
+        unused = range(self._text.get_vocab_size(), family.text_config.vocab_size)
         self.banned_ids = [*sorted(special - {self.end_id}), *unused]
 
     def prefix(self, system: str, image: bool = True) -> list[int]:
         """The tokens before a first turn's first image, or before its text if it has none."""
-        return self._fill(self._parts(int(image))[0], SYSTEM, system)
+        return self._fill(self._parts(int(image))[0], system, "")
 
     def turn(
-        self, text: str, last_reply: list[int] | None, images: Sequence[Picture] = ()
+        self,
+        text: str,
+        last_reply: list[int] | None,
+        images: Sequence[Picture] = (),
+        system: str = "",
     ) -> list[int]:
-        """A user turn's tokens, from the end of the prefix or the last reply to the next reply."""
+        """A user turn's tokens, from the end of the prefix or the last reply to the next reply.
+
+        Some templates put the `system` prompt into the first turn.
+        """
         _, first, later = self._parts(len(images))
-        parts = self._fill(later if last_reply else first, USER, text, images)
+        parts = self._fill(later if last_reply else first, system, text, images)
         return self._missing_end(last_reply) + parts
 
     def reply(self, text: str) -> list[int]:
@@ -78,41 +94,39 @@ class Chat:
         # The processor would take text that spells a control token for the real one.
         system, user, reply = (self._splitter.sub("", text) for text in (system, user, reply))
         family, whole = self._family, self.reply(reply)
-        square = Picture(np.zeros((family.image_size, family.image_size, 3), np.uint8))
-        if (made := self._process(self._image, [square])) != self._image_ids(family.size(square)):
-            raise UserError(
-                f"model.backbone.image_size {family.image_size} is outside the range that the "
-                f"model's processor keeps: it makes {len(made)} tokens of such an image"
-            )
         for shown in images, []:
-            ours = self.prefix(system, bool(shown)) + self.turn(user, None, shown) + whole
+            ours = self.prefix(system, bool(shown)) + self.turn(user, None, shown, system) + whole
             ours += self.turn(user, whole, shown) + whole[:-1]  # cut at the length limit
             ours += self.turn(user, whole[:-1], shown)
             text = self._render(system, [user, reply, user, reply, user], len(shown))
-            if ours != self._process(text, [*shown] * 3, **family.unscaled):
+            frames = list(map(family.scaled, shown)) * 3
+            inputs = family.process([text], frames or None, **family.unscaled)
+            if ours != list(inputs["input_ids"][0]):
                 raise UserError(
-                    "the model's chat template cannot be built by appending turns, "
+                    "its chat template cannot be built by appending turns, "
                     "so training would see other tokens than the model expects"
                 )
+            made = {} if family.packed else family.stock_inputs([Prompt(ours)], frames)
+            for name in inputs if made else ():
+                if not np.array_equal(np.ravel(made.get(name, ())), np.ravel(inputs[name])):
+                    raise UserError(f"its processor's {name} cannot be built an image at a time")
 
     def _missing_end(self, reply: list[int] | None) -> list[int]:
         return [self.end_id] if reply and reply[-1] != self.end_id else []
 
     def _render(self, system: str, texts: list[str], images: int) -> str:
-        def message(role: str, text: str) -> dict[str, Any]:
-            pictures = [{"type": "image"}] * images * (role == "user")
-            return {"role": role, "content": [*pictures, {"type": "text", "text": text}]}
+        text = render(self._processor, system, texts, images)
+        return text if text.startswith(self._start) else self._start + text
 
-        turns = [message(("user", "assistant")[i % 2], text) for i, text in enumerate(texts)]
-        messages = [message("system", system), *turns]
-        return str(self._processor.apply_chat_template(messages, add_generation_prompt=True))
-
-    def _process(self, text: str, images: Sequence[Picture], **options: Any) -> list[int]:
-        frames = list(map(self._family.scaled, images)) or None
-        inputs = self._processor(text=[text], images=frames, add_special_tokens=False, **options)
-        return list(inputs["input_ids"][0])
+    def _expansion(self, size: ImageSize) -> tuple[str, list[int], str]:
+        """An image's tokens, and the text that the processor puts before and after them."""
+        ids, controls = self._family.image_ids(size), {x for (x,) in self._controls.values()}
+        first, *_, last = [i for i, token in enumerate(ids) if token in controls] * 2
+        before, after = (self._text.decode(part) for part in (ids[:first], ids[last + 1 :]))
+        return before, ids[first : last + 1], after
 
     def _split(self, rendered: str) -> list[str]:
+        rendered = rendered.replace(self._image, self._image.join(self._around_image))
         return [part for part in self._splitter.split(rendered) if part]
 
     def _cut(self, images: int) -> tuple[list[str], list[str], list[str]]:
@@ -123,14 +137,15 @@ class Chat:
         return parts[:cut], parts[cut:], self._split(later)[1:]
 
     def _fill(
-        self, parts: list[str], placeholder: str, text: str, images: Sequence[Picture] = ()
+        self, parts: list[str], system: str, text: str, images: Sequence[Picture] = ()
     ) -> list[int]:
         ids, sizes = [], map(self._family.size, images)
+        texts = {ord(SYSTEM): system, ord(USER): text.strip() if self._trims else text}
         for part in parts:
             known = (
                 self._image_ids(next(sizes)) if part == self._image else self._controls.get(part)
             )
-            ids += known or self.encode(part.replace(placeholder, text))
+            ids += known or self.encode(part.translate(texts))
         return ids
 
     def encode(self, text: str) -> list[int]:

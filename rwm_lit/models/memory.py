@@ -25,6 +25,7 @@ class Workload:
     warm_start: bool = False
     training: bool = True  # or else the actor only samples
     critic: bool = True
+    packed: bool = True  # or else it takes the general path
 
     @classmethod
     def least(cls, training: bool = True, critic: bool = True) -> "Workload":
@@ -103,7 +104,10 @@ class Footprint:
 
     @property
     def cache_per_token(self) -> int:
-        return self.size.cached_numbers * self.itemsize
+        """On the general path, one pass reads all rows and their images."""
+        vision = self.size.patches_per_token * self._block(self.size.vision)
+        prefill = 0 if self.workload.packed else max(self._block(self.size.text), vision)
+        return self.size.cached_numbers * self.itemsize + prefill
 
     @property
     def _trained_in_blocks(self) -> int:

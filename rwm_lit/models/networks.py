@@ -1,18 +1,19 @@
-"""Actor and critic: a transformers model, fed packed tokens, under a head."""
+"""Actor and critic: a transformers model under a head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from rwm_lit.episode import Prompt
+from rwm_lit.episode import Frame, Prompt
 from rwm_lit.models.attention import Layout
 from rwm_lit.models.family import Family
+from rwm_lit.models.packed_family import PackedFamily
 
 LOGITS_PER_CHUNK = 2**26
 BANNED = -1e9  # not -inf, which would make the entropy NaN
@@ -28,13 +29,38 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A micro-batch: packed sequences, their images, and their generated tokens."""
-
+class PackedInputs:
     tokens: Tokens
     images: list[Tensor]  # the distinct images, stacked by size
     encoded: bool  # whether `images` has been through the vision tower
     image_order: Tensor  # [image tokens]: each one's index among the distinct images' tokens
+
+    def hidden(self, network: "Backbone") -> Tensor:
+        groups = [(x if self.encoded else network.encode(x)).flatten(0, 1) for x in self.images]
+        features = torch.cat(groups).index_select(0, self.image_order) if groups else None
+        return network.hidden(self.tokens, features)
+
+
+@dataclass(frozen=True)
+class PaddedInputs:
+    """The general path's: what the stock model takes."""
+
+    arguments: Mapping[str, Tensor]
+
+    def hidden(self, network: "Backbone") -> Tensor:
+        output = network.model.base_model(**self.arguments, use_cache=False)
+        hidden: Tensor = output.last_hidden_state.flatten(0, 1)
+        # Under FSDP all ranks need gradients for the same weights, even one that had no image.
+        vision = network.family.vision_parameters(network.model)
+        unused = [weight.flatten()[0] for weight in vision if weight.requires_grad]
+        return hidden + 0 * torch.stack(unused).sum().to(hidden) if unused else hidden
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A micro-batch: sequences with their images, and their generated tokens."""
+
+    inputs: PackedInputs | PaddedInputs
     before_generated: Tensor  # [generated]: the token that each one was predicted from
     generated_ids: Tensor  # [generated]
     token_indices: Tensor  # [generated]: each one's index among all of the rollout's
@@ -50,6 +76,10 @@ class Backbone(nn.Module):
         return next(self.parameters()).device
 
     @property
+    def packed_family(self) -> PackedFamily:
+        return cast(PackedFamily, self.family)
+
+    @property
     def vision_frozen(self) -> bool:
         return not any(p.requires_grad for p in self.family.vision_parameters(self.model))
 
@@ -61,7 +91,7 @@ class Backbone(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Packed ids, their positions, and the position that follows each sequence."""
         ids = torch.from_numpy(np.fromiter(chain.from_iterable(p.ids for p in prompts), np.int64))
-        lengths, family = torch.tensor([len(prompt.ids) for prompt in prompts]), self.family
+        lengths, family = torch.tensor([len(prompt.ids) for prompt in prompts]), self.packed_family
         offsets, advance = ids.new_zeros(family.axes, len(ids)), torch.ones_like(ids)
         if images := [family.positions(family.size(x)) for p in prompts for x in p.images]:
             in_image = ids == family.config.image_token_id
@@ -74,29 +104,30 @@ class Backbone(nn.Module):
         return ids.to(self.device), positions.to(self.device), after[ends - 1] + shift
 
     def encode(self, scaled: Tensor) -> Tensor:
-        return self.family.encode(self.model, scaled.to(self.device))
+        return self.packed_family.encode(self.model, scaled.to(self.device))
 
     def hidden(self, tokens: Tokens, features: Tensor | None = None) -> Tensor:
         """The last hidden state of each token. `features` holds the image tokens' inputs."""
-        text_model = self.model.get_submodule(self.family.text_path)
+        family = self.packed_family
+        text_model = self.model.get_submodule(family.text_path)
         embeddings = text_model.embed_tokens(tokens.ids).to(self.dtype)
-        if features is not None:
-            in_image = tokens.ids == self.family.config.image_token_id
-            embeddings = embeddings.masked_scatter(in_image[:, None], features.to(embeddings))
-        output = text_model(
-            inputs_embeds=embeddings[None],
-            position_ids=self.family.position_ids(tokens.positions),
-            use_cache=False,
-            layout=tokens.layout,
-        )
+        features = features if features is None else features.to(embeddings)
+        inputs = family.text_inputs(embeddings, tokens.ids, tokens.positions, features)
+        output = text_model(**inputs, use_cache=False, layout=tokens.layout)
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
     def states(self, batch: Batch) -> Tensor:
         """The hidden state before each generated token."""
-        groups = [(x if batch.encoded else self.encode(x)).flatten(0, 1) for x in batch.images]
-        features = torch.cat(groups).index_select(0, batch.image_order) if groups else None
-        return self.hidden(batch.tokens, features).index_select(0, batch.before_generated)
+        return batch.inputs.hidden(self).index_select(0, batch.before_generated)
+
+    def stock_inputs(
+        self, rows: Sequence[Prompt], frames: Sequence[Frame], left: bool = False
+    ) -> dict[str, Tensor]:
+        return {
+            name: x.to(self.device, self.dtype if x.is_floating_point() else None)
+            for name, x in self.family.stock_inputs(rows, frames, left).items()
+        }
 
 
 class Actor(Backbone):
@@ -106,14 +137,16 @@ class Actor(Backbone):
 
     def __init__(self, model: Any, family: Family, dtype: torch.dtype, banned: list[int]) -> None:
         super().__init__(model, family, dtype)
-        ban = torch.zeros(family.config.text_config.vocab_size)
+        ban = torch.zeros(family.text_config.vocab_size)
         ban[banned] = BANNED
         self.register_buffer("ban", ban, persistent=False)
 
     def distribution(self, hidden: Tensor, temperature: float) -> Tensor:
         """Log-probabilities of the next token: the one definition for sampler, scorer and loss."""
-        logits = torch.add(self.ban, self.model.lm_head(hidden), alpha=1 / temperature)  # in fp32
-        return logits.log_softmax(-1)
+        return self.normalized(self.family.logits(self.model.lm_head(hidden)), temperature)
+
+    def normalized(self, logits: Tensor, temperature: float) -> Tensor:
+        return torch.add(self.ban, logits, alpha=1 / temperature).log_softmax(-1)  # in fp32
 
     def score(
         self, hidden: Tensor, ids: Tensor, temperature: float, entropy: bool = False
@@ -149,7 +182,7 @@ class Critic(Backbone):
         super().__init__(model, family, dtype)
         del model.lm_head
         self.scale = scale
-        self.head = nn.Linear(family.config.text_config.hidden_size, 1)
+        self.head = nn.Linear(family.text_config.hidden_size, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 

@@ -7,6 +7,8 @@ import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
+from rwm_lit.utils.hub_kernels import bitsandbytes
+
 BLOCK = 64  # weights that share a scale
 
 
@@ -18,24 +20,26 @@ class NF4Linear(nn.Module):
     """
 
     def __init__(self, linear: nn.Linear, device: torch.device) -> None:
-        from bitsandbytes import functional, matmul_4bit  # slow to import
-
         super().__init__()
-        packed, state = functional.quantize_4bit(
+        packed, state = bitsandbytes().functional.quantize_4bit(
             linear.weight.detach().to(device), blocksize=BLOCK, quant_type="nf4"
         )
         self.packed = nn.Parameter(packed, requires_grad=False)
         self.scales = nn.Parameter(state.absmax, requires_grad=False)
-        self.bias, self._dtype, self._matmul = linear.bias, linear.weight.dtype, matmul_4bit
+        self.bias, self._dtype, self._matmul = (
+            linear.bias,
+            linear.weight.dtype,
+            bitsandbytes().matmul_4bit,
+        )
         self._state = state
         state.absmax = self.scales
 
     def dequantized(self) -> nn.Linear:
         """The plain layer that computes the same."""
-        from bitsandbytes.functional import dequantize_4bit
-
         linear = nn.Linear(1, 1, device="meta")
-        linear.weight = nn.Parameter(dequantize_4bit(self.packed, self._state))
+        linear.weight = nn.Parameter(
+            bitsandbytes().functional.dequantize_4bit(self.packed, self._state)
+        )
         linear.bias = self.bias
         return linear
 

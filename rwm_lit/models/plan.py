@@ -52,6 +52,7 @@ class Plan:
     machine: Machine
     dtype: torch.dtype
     savings: Savings
+    packed: bool
     compile: bool
     capture: bool
     token_budget: int
@@ -66,6 +67,7 @@ class Plan:
             f"{machine.ranks} x {machine.device.type}": True,
             "FSDP": machine.sharded,
             str(self.dtype).removeprefix("torch."): True,
+            f"the {'packed' if self.packed else 'general'} path": True,
             "compiled blocks": self.compile,
             "captured decoding": self.capture,
             "8-bit AdamW": savings.optimizer_bits == 8,
@@ -81,7 +83,7 @@ def make_plan(
 ) -> Plan:
     """The plan with the fewest memory savings that fits the machine."""
     on_gpu, dtype = machine.device.type == "cuda", machine.compute_dtype(backbone)
-    _refuse_unsupported(engine, machine)
+    _refuse_unsupported(engine, machine, workload.packed)
     footprint = Footprint(
         size, backbone, workload, dtype.itemsize, engine.token_budget, machine.ranks
     )
@@ -95,13 +97,15 @@ def make_plan(
             f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
             f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
         )
-    worth_compiling = on_gpu and workload.training and not source_of(backbone).from_scratch
+    tuned = on_gpu and workload.packed
+    worth_compiling = tuned and workload.training and not source_of(backbone).from_scratch
     return Plan(
         machine,
         dtype,
         savings,
+        packed=workload.packed,
         compile=worth_compiling and _has_toolchain() if engine.compile is None else engine.compile,
-        capture=on_gpu if engine.capture is None else engine.capture,
+        capture=tuned if engine.capture is None else engine.capture,
         token_budget=engine.token_budget,
         parallel_episodes=engine.parallel_episodes,
         cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_per_token),
@@ -131,7 +135,10 @@ def _has_toolchain() -> bool:
     return all(map(shutil.which, compilers)) and headers.exists()
 
 
-def _refuse_unsupported(engine: EngineConfig, machine: Machine) -> None:
+def _refuse_unsupported(engine: EngineConfig, machine: Machine, packed: bool) -> None:
+    if not packed and (engine.path == "packed" or engine.capture):
+        name = "capture" if engine.capture else "path"
+        raise UserError(f"this model takes the general path; leave model.engine.{name} null")
     if machine.sharded and (engine.optimizer_bits == 8 or engine.offload):
         name = "offload" if engine.offload else "optimizer_bits 8"
         raise UserError(

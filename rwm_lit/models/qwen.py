@@ -1,37 +1,30 @@
-"""The Qwen2.5-VL family."""
+"""The Qwen-VL families: 2, 2.5 and 3."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from transformers import Qwen2_5_VLProcessor, vision_utils
+from transformers import vision_utils
+from transformers.image_utils import SizeDict
 
 from rwm_lit.models.attention import PACKED, Segments
-from rwm_lit.models.family import Family, ImageSize
+from rwm_lit.models.family import ImageSize
+from rwm_lit.models.packed_family import PackedFamily
 
 
-class StillImageProcessor(Qwen2_5_VLProcessor):
-    """Qwen's own processor without its video part, which would need torchvision.
-
-    transformers reads a processor's parts from the signature of `__init__`.
-    """
-
-    def __init__(
-        self, image_processor: Any, tokenizer: Any, chat_template: str | None = None, **_: Any
-    ) -> None:
-        super().__init__(image_processor, tokenizer, chat_template=chat_template)  # type: ignore[no-untyped-call]
-
-
-class Qwen(Family):
-    processor_class = StillImageProcessor
+class Qwen2VL(PackedFamily):
     attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": PACKED}
     axes = 3
     unscaled: ClassVar = {"do_resize": False, "input_data_format": "channels_last"}
-    text_path = "model.language_model"
-    vision_paths = ("model.visual",)
-    vision_blocks_path = "model.visual.blocks"
+
+    def __init__(self, config: Any, processor: Any, image_size: int | None, cells: int) -> None:
+        super().__init__(config, processor, image_size, cells)
+        # As published, the processor would enlarge a small frame, where an export's must not.
+        area = self.image_size**2
+        processor.image_processor.size = SizeDict(shortest_edge=area, longest_edge=area)
 
     @property
     def token_pixels(self) -> int:
@@ -45,55 +38,37 @@ class Qwen(Family):
         index = torch.arange(rows * columns)
         return torch.stack([index * 0, index // columns, index % columns])
 
-    def position_ids(self, positions: Tensor) -> Tensor:
-        return positions[:, None]
-
     def encode(self, model: Any, frames: Tensor) -> Tensor:
         """All images are one size, so one image's geometry is repeated and nothing loops."""
         tower, device, pixels = model.model.visual, frames.device, self.pixels(frames)
         images, patches = pixels.shape[:2]
-        merge, tokens = tower.spatial_merge_size, patches // tower.spatial_merge_size**2
-        grid = torch.tensor([[1, *(side // tower.patch_size for side in frames.shape[1:3])]])
-        order, bounds = vision_utils.get_vision_window_index(
-            grid, merge, tower.window_size, tower.patch_size
-        )
-        whole = Segments([patches] * images, device)
-        windows = Segments(bounds.diff().tolist() * images, device)
-        # One chunk of everything switches off the tower's own loop; the layout keeps them apart.
-        one_chunk = torch.tensor([0, images * patches], dtype=torch.int32)
+        sides = (side // self.config.vision_config.patch_size for side in frames.shape[1:3])
+        grid = torch.tensor([[1, *sides]])
+        positions = vision_utils.get_vision_position_ids(grid, tower.spatial_merge_size)
         output = tower(
             pixels.flatten(0, 1),
             grid.expand(images, -1),
-            position_ids=vision_utils.get_vision_position_ids(grid, merge)
-            .repeat(images, 1)
-            .to(device),
-            window_index=(order + tokens * torch.arange(images)[:, None]).flatten().to(device),
-            cu_seqlens=one_chunk,
-            cu_window_seqlens=one_chunk,
-            layout=_Windows(
-                {
-                    block.attn: whole if i in tower.fullatt_block_indexes else windows
-                    for i, block in enumerate(tower.blocks)
-                }
-            ),
+            position_ids=positions.repeat(images, 1).to(device),
+            # One chunk of everything switches off the tower's loop; the layout keeps them apart.
+            cu_seqlens=torch.tensor([0, images * patches], dtype=torch.int32),
+            **self._geometry(tower, grid, Segments([patches] * images, device)),
         )
-        features: Tensor = output.pooler_output.unflatten(0, (images, tokens))
-        return features
+        features = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
+        return torch.unflatten(torch.cat(features, dim=1), 0, (images, -1))
 
-    def save_processor(self, folder: Path) -> None:
-        """Part by part, so that no file names our subclass."""
-        images, area = self.processor.image_processor, self.image_size**2
-        images.size = {"shortest_edge": area, "longest_edge": area}
-        images.save_pretrained(folder)
-        self.processor.tokenizer.init_kwargs["processor_class"] = Qwen2_5_VLProcessor.__name__
+    def save_processor(self, folder: Path, files: Mapping[str, str]) -> None:
+        """Part by part, since the stock video processor falls back on that for images."""
+        self.processor.image_processor.save_pretrained(folder)
+        self.processor.tokenizer.init_kwargs["processor_class"] = type(self.processor).__name__
         self.processor.tokenizer.chat_template = self.processor.chat_template
         self.processor.tokenizer.save_pretrained(folder)
 
-    def tune(self, model: Any) -> None:
+    def prepare(self, model: Any) -> None:
+        super().prepare(model)
         if self.config.vision_config.temporal_patch_size > 1:
             model.model.visual.patch_embed.proj.__class__ = _PatchProjection
 
-    def _arrange(self, colours: Tensor) -> Tensor:
+    def arrange(self, colours: Tensor) -> Tensor:
         """One row a patch, those that will be merged together, each repeated for every frame."""
         vision = self.config.vision_config
         token = vision.spatial_merge_size, vision.patch_size
@@ -107,12 +82,61 @@ class Qwen(Family):
             patches[:, :, :, None].expand(-1, -1, -1, vision.temporal_patch_size, -1, -1).flatten(2)
         )
 
+    def _geometry(self, tower: Any, grid: Tensor, images: Segments) -> dict[str, Any]:
+        """The tower's further arguments, for these images of one grid."""
+        return {"layout": _Windows({block.attn: images for block in tower.blocks})}
+
+
+class Qwen25VL(Qwen2VL):
+    def _geometry(self, tower: Any, grid: Tensor, images: Segments) -> dict[str, Any]:
+        order, bounds = vision_utils.get_vision_window_index(
+            grid, tower.spatial_merge_size, tower.window_size, tower.patch_size
+        )
+        device, whole = images.real.device, tower.fullatt_block_indexes
+        windows = Segments(bounds.diff().tolist() * images.count, device)
+        starts = len(order) * torch.arange(images.count)[:, None]
+        return {
+            "window_index": (order + starts).flatten().to(device),
+            "cu_window_seqlens": torch.tensor([0, images.real.numel()], dtype=torch.int32),
+            "layout": _Windows(
+                {b.attn: images if i in whole else windows for i, b in enumerate(tower.blocks)}
+            ),
+        }
+
+
+class Qwen3VL(Qwen2VL):
+    """An image token's features are its embedding, and then what DeepStack adds in early layers."""
+
+    def text_inputs(
+        self, embeddings: Tensor, ids: Tensor, positions: Tensor, features: Tensor | None
+    ) -> dict[str, Any]:
+        if features is None:
+            return super().text_inputs(embeddings, ids, positions, None)
+        first, *deep = features.split(embeddings.shape[1], dim=1)
+        inputs = super().text_inputs(embeddings, ids, positions, first)
+        return inputs | {
+            "visual_pos_masks": ids[None] == self.config.image_token_id,
+            "deepstack_visual_embeds": deep,
+        }
+
+    def _geometry(self, tower: Any, grid: Tensor, images: Segments) -> dict[str, Any]:
+        one_image = vision_utils.get_vision_interpolation_indices_and_weights(
+            grid,
+            num_grid_per_side=tower.num_grid_per_side,
+            mode=tower.interpolation_mode,
+            align_corners=tower.interpolation_align_corners,
+            spatial_merge_size=tower.spatial_merge_size,
+        )
+        indices, weights = (x.to(images.real.device).repeat(images.count, 1) for x in one_image)
+        own = {"interp_indices": indices, "interp_weights": weights}
+        return super()._geometry(tower, grid, images) | own
+
 
 class _PatchProjection(nn.Conv3d):
     """Each input is one kernel's worth. Some torch versions convolve that very slowly."""
 
     def forward(self, patches: Tensor) -> Tensor:
-        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1))
+        return nn.functional.linear(patches.flatten(1), self.weight.flatten(1), self.bias)
 
 
 class _Windows:

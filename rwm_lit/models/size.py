@@ -1,11 +1,10 @@
 """A model's size, read from its config without loading it."""
 
-import copy
 from dataclasses import dataclass
+from typing import Any
 
-import torch
+import numpy as np
 from torch import nn
-from transformers import AutoModelForImageTextToText
 
 from rwm_lit.models.family import Family
 
@@ -45,19 +44,27 @@ PAPER_SIZE = Size(
 
 
 def size_of(family: Family) -> Size:
-    with torch.device("meta"):
-        model = AutoModelForImageTextToText.from_config(copy.deepcopy(family.config))
+    model, text = family.skeleton, family.text_config
     text_blocks, vision_blocks = family.text_blocks(model), family.vision_blocks(model)
-    text, vision = family.config.text_config, family.config.vision_config
+    vision = getattr(family.config, "vision_config", text)
     in_vision = sum(p.numel() for p in family.vision_parameters(model))
     in_text = sum(p.numel() for p in model.parameters()) - in_vision
     matrices = [m.weight for m in text_blocks.modules() if isinstance(m, nn.Linear)]
+    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+    width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
     return Size(
-        Tower(in_text, len(text_blocks), text.hidden_size, text.intermediate_size),
-        Tower(in_vision, len(vision_blocks), vision.hidden_size, vision.intermediate_size),
+        _tower(in_text, len(text_blocks), text),
+        _tower(in_vision, len(vision_blocks), vision),
         projections=sum(matrix.numel() for matrix in matrices),
         projection_sides=sum(sum(matrix.shape) for matrix in matrices),
         vocabulary=text.vocab_size,
-        cached_numbers=sum(2 * block.self_attn.k_proj.out_features for block in text_blocks),
+        cached_numbers=2 * len(text_blocks) * heads * width,
         patches_per_token=family.patches_per_token,
+    )
+
+
+def _tower(parameters: int, blocks: int, config: Any) -> Tower:
+    width = getattr(config, "embed_dim", None) or getattr(config, "hidden_size", 0)
+    return Tower(
+        parameters, blocks, width, int(np.max(getattr(config, "intermediate_size", 4 * width)))
     )

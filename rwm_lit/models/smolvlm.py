@@ -1,26 +1,19 @@
 """The SmolVLM family. SmolVLM2 treats still images as the first SmolVLM (Idefics3) does."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 from torch import Tensor
-from transformers import Idefics3Processor
 
 from rwm_lit.episode import Frame, Picture
-from rwm_lit.models.attention import PACKED
-from rwm_lit.models.family import Family, ImageSize
+from rwm_lit.models.family import ImageSize
+from rwm_lit.models.packed_family import PackedFamily
 
 
-class SmolVLM(Family):
-    processor_class = Idefics3Processor
-    attention: ClassVar = {"": "sdpa", "text_config": PACKED, "vision_config": "sdpa"}
-    text_path = "model.text_model"
-    vision_paths = ("model.vision_model", "model.connector")
-    vision_blocks_path = "model.vision_model.encoder.layers"
-
+class SmolVLM(PackedFamily):
     def __init__(self, config: Any, processor: Any, image_size: int | None, cells: int) -> None:
         super().__init__(config, processor, image_size, cells)
         # As published, the processor enlarges every image to 2,048 pixels and cuts it into 17.
@@ -46,20 +39,11 @@ class SmolVLM(Family):
             ImageOps.pad(image, self.size(picture), Image.Resampling.BICUBIC, centering=(0, 0))
         )
 
-    def image_offsets(self, rows: int, columns: int) -> Tensor:
-        return torch.arange(rows * columns)[None]
-
-    def position_ids(self, positions: Tensor) -> Tensor:
-        return positions
-
     def encode(self, model: Any, frames: Tensor) -> Tensor:
         pixels = self.pixels(frames)
         features: Tensor = model.model.connector(model.model.vision_model(pixels).last_hidden_state)
         return features
 
-    def save_processor(self, folder: Path) -> None:
+    def save_processor(self, folder: Path, files: Mapping[str, str]) -> None:
         self.processor.image_processor.resample = Image.Resampling.BICUBIC
         self.processor.save_pretrained(folder)
-
-    def _arrange(self, colours: Tensor) -> Tensor:
-        return colours.permute(0, 3, 1, 2).contiguous()

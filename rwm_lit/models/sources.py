@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from huggingface_hub import get_safetensors_metadata, try_to_load_from_cache
@@ -18,8 +19,10 @@ from rwm_lit.config import BackboneConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.conventions import EXPORTED, Conventions
 from rwm_lit.models.family import Family
-from rwm_lit.models.lora import add_adapters
-from rwm_lit.models.qwen import Qwen
+from rwm_lit.models.lora import Factors, adapted_layers, add_adapters, take_adapter
+from rwm_lit.models.packed_family import family_of, register_family
+from rwm_lit.models.processors import load_processor
+from rwm_lit.models.qwen import Qwen2VL, Qwen3VL, Qwen25VL
 from rwm_lit.models.size import PAPER_MODEL
 from rwm_lit.models.smolvlm import SmolVLM
 from rwm_lit.models.tiny import (
@@ -29,12 +32,24 @@ from rwm_lit.models.tiny import (
     tiny_processor,
     token_patterns,
 )
+from rwm_lit.utils.hub_kernels import bitsandbytes
 
-FAMILIES: dict[str, type[Family]] = {"qwen2_5_vl": Qwen, "idefics3": SmolVLM, "smolvlm": SmolVLM}
+register_family("qwen2_vl", Qwen2VL)
+register_family("qwen2_5_vl", Qwen25VL)
+register_family("qwen3_vl", Qwen3VL)
+register_family("idefics3", SmolVLM)
+register_family("smolvlm", SmolVLM)
+
+ADAPTER_CONFIG = "adapter_config.json"
+PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+)
 
 
 class Source:
-    """A pretrained model in a folder or on the hub."""
+    """A pretrained model in a folder or on the hub. That may be a PEFT adapter, or hold one."""
 
     # A model from scratch is too small to gain from bf16, compiling or several devices. Its warm
     # start trains even the weights that PPO freezes, so checkpoints hold all of them.
@@ -60,28 +75,71 @@ class Source:
     ) -> tuple[Family, Conventions]:
         """Read the config and processor, but no weights. Also returns the completed conventions."""
         with self._reading():
-            config = AutoConfig.from_pretrained(self._location, trust_remote_code=False)
-            if not (family := FAMILIES.get(config.model_type)):
+            config = AutoConfig.from_pretrained(self.base._location, trust_remote_code=False)
+            if type(config) not in AutoModelForImageTextToText._model_mapping:
                 raise UserError(
-                    f"model {self.name!r} is a {config.model_type}; use a Qwen2.5-VL or a SmolVLM"
+                    f"model {self.name!r} is a {config.model_type}, which does not read images"
                 )
-            processor = family.processor_class.from_pretrained(self._location)
-        if not processor.chat_template:
-            raise UserError(f"model {self.name!r} has no chat template")
-        return family(config, processor, self.backbone.image_size, cells), conventions
+            processor = load_processor(self._processor_source._location, config)
+        with self.refusing():
+            family = family_of(config.model_type)(
+                config, processor, self.backbone.image_size, cells
+            )
+            family.check()
+            self._check_adapter(self._adapter or {})
+        return family, conventions
 
     def load(self, family: Family) -> Any:
         """The model on the host, in its stored dtype. The weights to train require gradients."""
-        model = self._read(family, attn_implementation=dict(family.attention))
-        if self.backbone.lora_rank:
-            add_adapters(model, family, self.backbone.lora_rank)
+        options = (
+            {"attn_implementation": dict(cast(Any, family).attention)} if family.packed else {}
+        )
+        model, rank, start = (
+            self._read(family, **options),
+            self.backbone.lora_rank,
+            cast(Factors, {}),
+        )
+        model.on_base_weights = not self._adapter  # so an export's adapter needs only the base
+        if self._adapter:
+            start, whole = take_adapter(model, adapted_layers(family) if rank else ())
+            model.on_base_weights = whole and self.base is not self
+        if rank:
+            add_adapters(model, family, rank, start)
         for parameter in family.vision_parameters(model):
             parameter.requires_grad_(self.backbone.train_vision)
-        family.tune(model)
-        return model.train()  # as Lightning expects; packed attention has no dropout
+        family.prepare(model)
+        return model
+
+    @cached_property
+    def base(self) -> "Source":
+        """The model that a lone adapter names. Anything else is its own base."""
+        if not self._adapter or self.file("config.json"):
+            return self
+        if not (name := self._adapter.get("base_model_name_or_path")):
+            raise UserError(f"the adapter in {self.name} names no base_model_name_or_path")
+        return Source(replace(self.backbone, name=name))
+
+    def processor_files(self) -> dict[str, str]:
+        paths = {name: self._processor_source.file(name) for name in PROCESSOR_FILES}
+        return {name: path for name, path in paths.items() if path}
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Whatever a model's processor, template or code raises as it is tried becomes one line."""
+        try:
+            yield
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            if not isinstance(error, UserError):
+                cause = f"trying it raised {type(error).__name__}: {cause}"
+            raise UserError(f"model {self.name!r} cannot be used: {cause}") from error
 
     def check_weights(self) -> str:
         """Check that the weights can be reached, without loading them."""
+        if self.base is not self:
+            return self.base.check_weights()
         config = try_to_load_from_cache(self.name, "config.json") if self._on_hub else None
         folder = Path(config).parent if isinstance(config, str) else Path(self._location)
         if not any(folder.glob("*.safetensors")):
@@ -96,14 +154,44 @@ class Source:
                 ) from error
         return f"{self.name} can be loaded"
 
+    def _check_adapter(self, adapter: Mapping[str, Any]) -> None:
+        most = max([adapter.get("r", 0), *(adapter.get("rank_pattern") or {}).values()])
+        if most > (self.backbone.lora_rank or most):
+            raise UserError(
+                f"its adapter has rank {most}; set model.backbone.lora_rank to at least that, or "
+                "to null to merge it"
+            )
+        if adapter.get("use_dora"):
+            raise UserError("transformers cannot load its DoRA adapter; merge that with peft first")
+
     def _read(self, family: Family, **options: Any) -> Any:
+        if self._adapter:
+            bitsandbytes()  # before peft imports it
+        dtype = torch.float32 if self._adapter else "auto"  # or merging would round it away
         with self._reading():
             loaded: Any = AutoModelForImageTextToText.from_pretrained(
-                self._location, dtype="auto", output_loading_info=True, **options
+                self._location,
+                dtype=dtype,
+                output_loading_info=True,
+                trust_remote_code=False,
+                **options,
             )
         if missing := loaded[1]["missing_keys"]:
             raise UserError(f"model {self.name!r} has no weights for {min(missing)}")
+        if self._adapter and (unused := loaded[1]["unexpected_keys"]):
+            raise UserError(f"the adapter in {self.name} does not fit its model at {min(unused)}")
         return loaded[0]
+
+    @cached_property
+    def _adapter(self) -> dict[str, Any] | None:
+        with self._reading():
+            path = self.file(ADAPTER_CONFIG)
+            return cast(dict[str, Any], json.loads(Path(path).read_bytes())) if path else None
+
+    @property
+    def _processor_source(self) -> "Source":
+        """A lone adapter may bring a processor of its own."""
+        return self if self.base is self or any(map(self.file, PROCESSOR_FILES)) else self.base
 
     @property
     def _on_hub(self) -> bool:
@@ -129,7 +217,7 @@ class Source:
             yield
         except UserError:
             raise
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, ValueError, SafetensorError, ImportError, TypeError) as error:
             raise UserError(
                 f"cannot load model {self.name!r} (model.backbone.name) from a folder or the hub: "
                 + str(error).strip().partition("\n")[0]
@@ -147,7 +235,9 @@ class TinySource(Source):
         patterns = conventions.token_patterns or token_patterns(samples.moves, samples.words)
         state = conventions.processor_state or fit_processor_state(samples, patterns)
         processor = tiny_processor(state, patterns)
-        family = Qwen(tiny_config(processor.tokenizer), processor, self.backbone.image_size, cells)
+        family = Qwen25VL(
+            tiny_config(processor.tokenizer), processor, self.backbone.image_size, cells
+        )
         return family, replace(conventions, token_patterns=patterns, processor_state=state)
 
     def check_weights(self) -> str:

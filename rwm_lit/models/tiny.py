@@ -7,10 +7,15 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
-from transformers import PreTrainedTokenizerFast, Qwen2_5_VLConfig, Qwen2VLImageProcessorPil
+from transformers import (
+    PreTrainedTokenizerFast,
+    Qwen2_5_VLConfig,
+    Qwen2_5_VLProcessor,
+    Qwen2VLImageProcessorPil,
+)
 
 from rwm_lit.episode import Frame
-from rwm_lit.models.qwen import StillImageProcessor
+from rwm_lit.models.processors import for_still_images
 
 PATCH, WIDTH = 8, 64
 CONTROL_TOKENS = (
@@ -76,7 +81,7 @@ def fit_processor_state(samples: Samples, patterns: Sequence[str]) -> ProcessorS
     )
 
 
-def tiny_processor(state: ProcessorState, patterns: Sequence[str]) -> StillImageProcessor:
+def tiny_processor(state: ProcessorState, patterns: Sequence[str]) -> Any:
     tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *state["phrases"]])
     backend = Tokenizer(BPE({token: i for i, token in enumerate(tokens)}, [], ignore_merges=True))
     backend.pre_tokenizer, backend.decoder = _splitter(patterns), decoders.ByteLevel()
@@ -90,7 +95,7 @@ def tiny_processor(state: ProcessorState, patterns: Sequence[str]) -> StillImage
         image_std=state["image_std"],
     )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
-    return StillImageProcessor(images, tokenizer, CHAT_TEMPLATE)
+    return for_still_images(Qwen2_5_VLProcessor)(images, tokenizer, chat_template=CHAT_TEMPLATE)
 
 
 def tiny_config(tokenizer: Any) -> Qwen2_5_VLConfig:

@@ -1,4 +1,4 @@
-"""From episodes to micro-batches: packed sequences behind one copy of their prefix."""
+"""From episodes to micro-batches, which are packed behind one copy of their prefix, or padded."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from torch import Tensor
 from rwm_lit.episode import Episode, Picture, Prompt, Turn, turns_of
 from rwm_lit.inference.images import ImageCache
 from rwm_lit.models.attention import SharedPrefix
-from rwm_lit.models.networks import Backbone, Batch, Tokens
+from rwm_lit.models.networks import Backbone, Batch, PackedInputs, PaddedInputs, Tokens
 from rwm_lit.utils import distributed
 from rwm_lit.utils.chunks import token_chunks
 from rwm_lit.utils.timing import Timer
@@ -102,16 +102,17 @@ class Batcher:
                 by_prefix.setdefault(tuple(sequences[i].prefix), []).append(i)
         for prefix, order in by_prefix.items():
             order.sort(key=lambda i: len(sequences[i].ids))
-            lengths = [len(sequences[i].ids) for i in order]
-            chunks += [order[chunk] for chunk in token_chunks(lengths, self._budget - len(prefix))]
+            shared = len(prefix) * self._network.family.packed  # or else each row repeats it
+            lengths = [len(prefix) - shared + len(sequences[i].ids) for i in order]
+            chunks += [order[chunk] for chunk in token_chunks(lengths, self._budget - shared)]
         passes = len(chunks) if self._own is None else max(distributed.all_gather(len(chunks)))
         for chunk in chunks:
             tokens = (token for i in chunk for token in range(*self._token_starts[i : i + 2]))
-            yield self._pack([sequences[i] for i in chunk], tokens)
+            yield self._batch([sequences[i] for i in chunk], tokens)
         for _ in range(passes - len(chunks)):  # sharded ranks must all make the same passes
             own = [sequences[i] for i in self._indices(None, self._own)]
             shortest = min(own or sequences, key=lambda sequence: len(sequence.ids))
-            yield self._pack([replace(shortest, generated=[])], token_indices=())
+            yield self._batch([replace(shortest, generated=[])], token_indices=())
 
     def _indices(
         self, members: Iterable[int] | None, among: Collection[int] | None = None
@@ -120,29 +121,44 @@ class Batcher:
             if among is None or group in among:
                 yield from range(*self._group_starts[group : group + 2])
 
-    def _pack(self, sequences: list[TokenSequence], token_indices: Iterable[int]) -> Batch:
+    def _batch(self, sequences: list[TokenSequence], token_indices: Iterable[int]) -> Batch:
+        prefix, network = sequences[0].prefix, self._network
+        shown = [x for sequence in sequences for x in sequence.images]
+        inputs: PackedInputs | PaddedInputs
+        if network.family.packed:
+            inputs = self._packed(sequences, shown)
+            starts = accumulate((len(sequence.ids) for sequence in sequences), initial=len(prefix))
+        else:
+            rows = [Prompt(prefix + sequence.ids) for sequence in sequences]
+            inputs = PaddedInputs(network.stock_inputs(rows, list(map(self._images.scaled, shown))))
+            width = max(len(row.ids) for row in rows)
+            starts = accumulate([width] * len(rows), initial=len(prefix))
+        placed = zip(starts, sequences, strict=False)
+        return Batch(
+            inputs,
+            before_generated=self._tensor(
+                start + i - 1 for start, s in placed for i in s.generated
+            ),
+            generated_ids=self._tensor(s.ids[i] for s in sequences for i in s.generated),
+            token_indices=self._tensor(token_indices),
+        )
+
+    def _packed(self, sequences: list[TokenSequence], shown: list[Picture]) -> PackedInputs:
         prefix, lengths = sequences[0].prefix, [len(sequence.ids) for sequence in sequences]
         ids, positions, _ = self._network.place(
             [Prompt(prefix), *(Prompt(s.ids, s.images) for s in sequences)],
             [0, *[len(prefix)] * len(sequences)],
         )
-
-        def tensor(numbers: Iterable[int]) -> Tensor:
-            return torch.tensor(list(numbers), dtype=torch.long, device=self.device)
-
-        starts = zip(accumulate(lengths, initial=len(prefix)), sequences, strict=False)
-        generated = tensor(start + i for start, sequence in starts for i in sequence.generated)
-        shown = [x for sequence in sequences for x in sequence.images]
         images, order = self._images.training_inputs(shown)
         if not (images or self._images.frozen) and distributed.world_size() > 1:
-            side = self._network.family.image_size  # every rank needs gradients for the tower
-            images = [torch.zeros(1, side, side, 3, dtype=torch.uint8)]
-        return Batch(
+            size = self._network.family.probe_size  # every rank needs gradients for the tower
+            images = [torch.zeros(1, *size, 3, dtype=torch.uint8)]
+        return PackedInputs(
             Tokens(ids, positions, SharedPrefix(len(prefix), lengths, self.device)),
             images=[stack.to(self.device) for stack in images],
             encoded=self._images.frozen,
-            image_order=tensor(order),
-            before_generated=generated - 1,
-            generated_ids=ids[generated],
-            token_indices=tensor(token_indices),
+            image_order=self._tensor(order),
         )
+
+    def _tensor(self, numbers: Iterable[int]) -> Tensor:
+        return torch.tensor(list(numbers), dtype=torch.long, device=self.device)

@@ -49,8 +49,8 @@ class ModelPlayer(Player[EpisodeRunner]):
         if self._conversations is None or runners[0].opens_window:  # a batch opens them together
             context, self._runners, self._conversations = runners[0].context, runners, None
             size = len(runners), context.longest_sequence(self._limit)
-            self._conversations = Conversations(
-                self.engine, context.prefix_ids, *size, self._images, self._timer
+            self._conversations = self.engine.conversations(
+                context.prefix_ids, *size, self._images, self._timer
             )
         rows = {row: runner for row, runner in enumerate(self._runners) if not runner.over}
         self._conversations.read({row: runner.prompt for row, runner in rows.items()})

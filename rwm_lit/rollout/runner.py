@@ -62,7 +62,9 @@ class TaskContext:
         """The tokens between the last reply and the next. A new window repeats the last turn."""
         if last is None:
             rest = self._prefixes[bool(observation.images)][len(self.prefix_ids) :]
-            return rest + self.chat.turn(observation.text, None, observation.images)
+            return rest + self.chat.turn(
+                observation.text, None, observation.images, self.prompts.system
+            )
         carried = (
             self.prompt_ids(last.observation, None, False) + last.reply.ids if opens_window else []
         )

@@ -75,14 +75,15 @@ def prepare(
         max(task.cells for task in tasks.values()), conventions, samples
     )
     family.legacy = conventions.legacy
-    chat, contexts = Chat(family), {}
-    for prompts, (own, largest) in drawn.items():
-        chat.verify(
-            prompts.system, prompts.turn(0, largest.briefing), own.texts[-1], largest.images
-        )
-        contexts[prompts.task.name] = TaskContext(prompts, chat, agent.rewards, largest)
-        for picture in largest.images:
-            family.verify_pixels(picture)
+    family.packed &= agent.engine.path != "general"
+    with source.refusing():
+        chat, contexts = Chat(family), {}
+        for prompts, (own, largest) in drawn.items():
+            turn = prompts.turn(0, largest.briefing)
+            chat.verify(prompts.system, turn, own.texts[-1], largest.images)
+            contexts[prompts.task.name] = TaskContext(prompts, chat, agent.rewards, largest)
+            for picture in largest.images:
+                family.verify_pixels(picture)
     limit = agent.sampling.max_reply_tokens or max(task.reply_tokens for task in tasks.values())
     if training:  # validation's longer replies are checked as they come
         family.check_length(max(context.longest_sequence(limit) for context in contexts.values()))
@@ -103,7 +104,9 @@ def plan_for(
     trained, sampled = (max(context.longest_sequence(n) for context in contexts) for n in limits)
     prompt, critic = min(c.turn_prompt_length for c in contexts), agent.advantages.uses_critic
     image = max(sum(family.tokens(family.size(x)) for x in c.largest.images) for c in contexts)
-    workload = Workload(trained, sampled, prompt, image, warm_start, training, critic)
+    workload = Workload(
+        trained, sampled, prompt, image, warm_start, training, critic, family.packed
+    )
     return make_plan(agent.engine, agent.backbone, size_of(family), workload, machine)
 
 

@@ -98,6 +98,7 @@ class StoredPolicy:
         spec = prepare(agent, tasks, settings.conventions, machine, training=False)
         weights = actor_weights(self.run.path) if self.run and self.has_checkpoint else {}
         actor = load_actor(agent.backbone, spec.family, spec.plan, spec.chat.banned_ids, weights)
+        spec.verify(actor, agent.backbone)
         return spec, spec.with_actor(actor, agent.seed, iteration=0)
 
 

@@ -213,6 +213,10 @@ class FitCLI(Settings):
         run_folder.record(self.folder, self.parser.dump(self.config, skip_unset=False))
         log.info("%s the run in %s", "resuming" if self.start else "starting", self.folder)
         log.info("engine: %s", self.spec.plan)
+        if self.spec.chat.replaces_template:
+            log.info(
+                "the chat template is replaced by one that leaves replies as they were written"
+            )
         if self.config.judge.enabled and not any(
             t.kinds for t in self.datamodule.mix.tasks.values()
         ):

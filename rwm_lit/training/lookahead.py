@@ -84,7 +84,7 @@ def imagine(
     lengths = (len(sequence.ids) for episode in episodes for sequence in sequences_of(episode))
     longest = len(prefix) + max(lengths) + SPARE_TOKENS
     for batch in engine.batches(windows, longest):
-        conversations = Conversations(engine, prefix, len(batch), longest, images, Timer())
+        conversations = engine.conversations(prefix, len(batch), longest, images, Timer())
         for number in range(max(map(len, batch))):
             forks = {
                 row: window[number] for row, window in enumerate(batch) if number < len(window)

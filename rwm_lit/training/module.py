@@ -223,6 +223,9 @@ class Agent(LightningModule):
         self.spec, self.networks, self.reference = spec, networks, networks.reference
         self.actor, self.critic = networks.actor, networks.critic
 
+    def on_fit_start(self) -> None:
+        self.spec.verify(self.networks.sampler(), self.backbone)
+
     def configure_model(self) -> None:
         self.networks.place(self.device_mesh["data_parallel"] if self.device_mesh else None)
 

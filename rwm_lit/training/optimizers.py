@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rwm_lit.models.blocks import sharded_like
+from rwm_lit.utils.hub_kernels import bitsandbytes
 
 BLOCK = 256  # 8-bit moments that share a scale
 MOMENTS = {"1": "exp_avg", "2": "exp_avg_sq"}  # bitsandbytes' names, and torch's
@@ -18,9 +19,7 @@ State = dict[str, Any]  # of one weight
 def make_optimizer(weights: Sequence[nn.Parameter], bits: int) -> Optimizer:
     if bits == 32:
         return torch.optim.AdamW(weights, fused=True)
-    from bitsandbytes.optim import AdamW8bit  # slow to import
-
-    optimizer: Optimizer = AdamW8bit(weights)
+    optimizer: Optimizer = bitsandbytes().optim.AdamW8bit(weights)
     return optimizer
 
 
@@ -47,26 +46,27 @@ def restore(optimizer: Optimizer, stored: Mapping[str, Any]) -> None:
 
 
 def _to_32_bits(state: State) -> State:
-    from bitsandbytes.functional import dequantize_blockwise
-
     converted = {"step": torch.tensor(float(state["step"]), device=state["state1"].device)}
     for i, name in MOMENTS.items():
         moment = state[f"state{i}"]
         if moment.dtype == torch.uint8:  # small weights keep theirs in 32 bits
             scales, code = state[f"absmax{i}"], state[f"qmap{i}"]
-            moment = dequantize_blockwise(moment, absmax=scales, code=code, blocksize=BLOCK)
+            moment = bitsandbytes().functional.dequantize_blockwise(
+                moment, absmax=scales, code=code, blocksize=BLOCK
+            )
         converted[name] = moment.view_as(state[f"state{i}"])
     return converted
 
 
 def _to_8_bits(state: State, optimizer: Any) -> State:
-    from bitsandbytes.functional import create_dynamic_map, quantize_blockwise
-
+    functional = bitsandbytes().functional
     converted: State = {"step": int(state["step"])}
     for i, name in MOMENTS.items():
         moment = converted[f"state{i}"] = state[name]
         if moment.numel() >= optimizer.args.min_8bit_size:
-            code = create_dynamic_map(signed=i == "1").to(moment.device)
-            converted[f"state{i}"], scales = quantize_blockwise(moment, code, blocksize=BLOCK)
+            code = functional.create_dynamic_map(signed=i == "1").to(moment.device)
+            converted[f"state{i}"], scales = functional.quantize_blockwise(
+                moment, code, blocksize=BLOCK
+            )
             converted |= {f"absmax{i}": scales.absmax, f"qmap{i}": code}
     return converted

@@ -81,7 +81,7 @@ def test_an_evaluation_repeats_exactly_and_never_overwrites_another(smoke_run, t
 @pytest.mark.parametrize("model", ["tiny", "qwen"])
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_a_loaded_policy_is_the_trained_one(folders, tmp_path, weights, model):
-    name = f"--model.backbone.name={folders.get(model, model)}"
+    name = f"--model.backbone.name={folders[model]}"
     agent = fit(tmp_path, *WEIGHTS[weights], *BRIEF, name, "--model.actor_lr=1e-2").model
     policy = StoredPolicy.open(str(tmp_path))
     loaded = ModelPlayer(policy.load()[1].engine, 0.7, 6).roll_out(make_runners(agent, [0, 1]))

@@ -1,18 +1,19 @@
-import json
 import shutil
 
 import pytest
+import small_models
 import transformers
 from helpers import context_of, make_agent, ragged_rollout, reply, scripted_rollout
 
 from rwm_lit.errors import UserError
+from rwm_lit.models.tiny import CHAT_TEMPLATE
 from rwm_lit.rewards.scr.scorer import Scorer, Transition
 from rwm_lit.rollout.batching import Batcher, sequences_of
 
 
 @pytest.fixture(params=["tiny", "qwen", "smolvlm"])
 def agent(request, folders):
-    return make_agent(folders.get(request.param, "tiny"))
+    return make_agent(folders[request.param])
 
 
 def test_an_episodes_buffer_equals_the_chat_template(agent):
@@ -72,19 +73,34 @@ def test_text_that_spells_control_tokens_stays_text(agent):
         assert text in chat.decode(encode(text))
 
 
-def test_a_template_that_rewrites_earlier_turns_is_refused(folders, tmp_path):
-    folder = shutil.copytree(folders["qwen"], tmp_path / "model")
-    template = json.loads((folder / "chat_template.json").read_text())["chat_template"]
-    changed = template.replace("{{ part.text }}", "{{ part.text.split('</think>')[-1] }}")
-    (folder / "chat_template.json").write_text(json.dumps({"chat_template": changed}))
-    with pytest.raises(UserError, match="chat template"):
-        make_agent(folder)
-
-
-@pytest.mark.parametrize(("size", "cause"), [(100, "multiple of 28"), (28, "outside the range")])
-def test_an_image_size_that_the_processor_would_change_is_refused(folders, size, cause):
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{{ part.text }}", "{{ part.text if loop.length > 1 else part.text[:9] }}", "appending"),
+        ("{{ message.role }}", "{{ message.role }}{{ loop.length }}", "appending"),
+        ("in messages", "in messages[1:]", "leaves out the system prompt"),
+        ("<|im_end|>", " end", "does not end replies with a control token"),
+        ("{{ part.text }}", "{{ raise_exception('No system role') }}", "No system role"),
+    ],
+)
+def test_a_template_that_training_cannot_follow_is_refused(tmp_path, old, new, cause):
     with pytest.raises(UserError, match=cause):
-        make_agent(folders["qwen"], backbone={"image_size": size})
+        make_agent(small_models.qwen3(tmp_path, CHAT_TEMPLATE.replace(old, new)))
+
+
+@pytest.mark.parametrize("opening", ["", "<think>\n", "<think>\n\n</think>\n\n"])
+def test_a_thinking_template_gives_the_tokens_of_the_plain_one(folders, tmp_path, opening):
+    template = small_models.THINKING.replace("<think>\n", opening)
+    agents = make_agent(folders["qwen3"]), make_agent(small_models.qwen3(tmp_path, template))
+    script = "SFFF\nFFFF\nFFFF\nFFFG", [reply("Up"), reply("Left"), reply("Up")]
+    plain, thinking = (sequences_of(scripted_rollout(a, script).episodes[0])[0] for a in agents)
+    assert (plain.prefix, plain.ids) == (thinking.prefix, thinking.ids)
+    assert [agent.spec.chat.replaces_template for agent in agents] == [False, True]
+
+
+@pytest.mark.parametrize(("name", "asked", "got"), [("qwen", 100, 112), ("qwen3", 504, 512)])
+def test_an_image_size_goes_to_the_nearest_whole_token(folders, name, asked, got):
+    assert make_agent(folders[name], backbone={"image_size": asked}).spec.family.image_size == got
 
 
 def test_qwens_tool_tokens_are_never_sampled_and_text_that_spells_them_stays_text(

@@ -13,7 +13,7 @@ from rwm_lit.config import BackboneConfig, EngineConfig
 from rwm_lit.errors import UserError
 from rwm_lit.models.memory import Footprint, Savings, Workload
 from rwm_lit.models.plan import Machine, make_plan
-from rwm_lit.models.qwen import Qwen
+from rwm_lit.models.qwen import Qwen25VL
 from rwm_lit.models.size import PAPER_SIZE, size_of
 from rwm_lit.rollout.batching import Batcher
 
@@ -87,7 +87,7 @@ def test_the_papers_model_has_the_size_on_record():
         },
         tie_word_embeddings=True,
     )
-    assert size_of(Qwen(config, None, 504, 6)) == PAPER_SIZE
+    assert size_of(Qwen25VL(config, None, 504, 6)) == PAPER_SIZE
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -99,7 +99,7 @@ def test_the_sum_for_activations_is_near_what_autograd_keeps(
     backbone = {"precision": precision, "lora_rank": lora_rank, "train_vision": False}
     agent, kept = make_agent(folders["qwen"], backbone=backbone), {}
     (batch,) = Batcher.of(agent.actor, 4096, ragged_rollout(agent, [3, 7, 11])).batches()
-    tokens = len(batch.tokens.ids)
+    tokens = len(batch.inputs.tokens.ids)
 
     def note(tensor):
         if (tensor.numel() >= tokens and tokens in tensor.shape) or tensor.ndim == 4:

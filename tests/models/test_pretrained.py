@@ -26,12 +26,21 @@ pytestmark = pytest.mark.download
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
-@pytest.mark.parametrize("name", [SMOLVLM, "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"])
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        (SMOLVLM, "packed"),
+        (SMOLVLM, "general"),
+        ("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "packed"),
+    ],
+)
 @torch.no_grad()
-def test_the_sampler_equals_the_stock_model(name):
+def test_the_sampler_equals_the_stock_model(name, path):
     backbone = {"lora_rank": 2, "train_vision": False, "image_size": 128}
     agent, model = (
-        make_agent(from_the_hub(name), backbone=backbone, max_reply_tokens=5),
+        make_agent(
+            from_the_hub(name), backbone=backbone, engine={"path": path}, max_reply_tokens=5
+        ),
         stock_model(name),
     )
     rollout = ragged_rollout(agent, range(3))

@@ -23,7 +23,7 @@ from helpers import (
 )
 from torch.testing import assert_close
 
-from rwm_lit.inference import engine, session
+from rwm_lit.inference import packed, session
 from rwm_lit.models import attention
 from rwm_lit.training import optimizers
 from rwm_lit.training.targets import sampled_log_probs
@@ -99,7 +99,7 @@ def test_the_cache_never_outgrows_the_plan_and_batches_change_no_episode(monkeyp
         contexts.append(session.DecodeSession(*args))
         return contexts[-1]
 
-    monkeypatch.setattr(engine, "DecodeSession", kept_context)
+    monkeypatch.setattr(packed, "DecodeSession", kept_context)
     assert replies(ragged_rollout(agent, range(20))) == replies(together)
     assert len(contexts) > 2
     assert all(c._cache.layers[0][0, :, 0, :, 0].numel() <= 2000 for c in contexts)

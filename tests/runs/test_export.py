@@ -23,7 +23,7 @@ def train(folder, model, weights):
     [("tiny", "full"), ("tiny", "qlora"), ("qwen", "full"), ("qwen", "qlora"), ("smolvlm", "lora")],
 )
 def test_plain_transformers_gives_the_trained_policy(folders, tmp_path, model, weights):
-    agent = train(tmp_path / "run", folders.get(model, model), weights)
+    agent = train(tmp_path / "run", folders[model], weights)
     export([str(tmp_path / "run"), f"--out={tmp_path / 'out'}"])
     rollout, exported = ragged_rollout(agent), stock_model(tmp_path / "out")
     with torch.no_grad():

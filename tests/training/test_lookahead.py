@@ -8,7 +8,7 @@ from helpers import context_of, make_agent, reply, scripted_rollout, stock_log_p
 
 from rwm_lit.config import AdvantageConfig, EnvConfig
 from rwm_lit.episode import Imagined, Reply
-from rwm_lit.inference.engine import Conversations
+from rwm_lit.inference.packed import PackedConversations
 from rwm_lit.training import lookahead
 from rwm_lit.training.belief_values import BeliefValues
 from rwm_lit.training.lookahead import choice_in, imagine
@@ -53,7 +53,7 @@ def test_it_writes_what_the_stock_model_would_after_the_other_name(
     agent, model = make_agent(folders[family], window=window), stock_model(folders[family])
     scripts = [trying("Up"), "no action", trying("Right")], [trying("Left"), trying("Down")]
     rollout, written = scripted_rollout(agent, *[(OPEN, own) for own in scripts]), []
-    predict, branch = lookahead._predict_other, Conversations.branch
+    predict, branch = lookahead._predict_other, PackedConversations.branch
 
     def noting(conversations, forks, shift, context):
         written.append([[fork.turn for fork in forks.values()], shift])
@@ -65,7 +65,7 @@ def test_it_writes_what_the_stock_model_would_after_the_other_name(
         return rests
 
     monkeypatch.setattr(lookahead, "_predict_other", noting)
-    monkeypatch.setattr(Conversations, "branch", briefly)
+    monkeypatch.setattr(PackedConversations, "branch", briefly)
     imagine(agent.policy().engine, rollout.episodes, rollout.images, context_of(agent))
     assert [turn.imagined is not None for turn in rollout.turns()] == [True, False, *[True] * 3]
     checked = 0

@@ -96,6 +96,11 @@ def runs(tmp_path_factory, folders, smoke_run):
     mixed += ["--data.simulators.workers=0", "--model.actor_lr=1e-4"]
     fit(root / "mixed-one", *mixed)
     on_two += [[root / "mixed-two", *mixed]]
+    for name in "qwen3", "gemma3":
+        family = [*mixed, f"--model.backbone.name={folders[name]}", "--trainer.max_epochs=1"]
+        family += ["--model.backbone.precision=fp32"]
+        fit(root / f"{name}-one", *family)
+        on_two += [[root / f"{name}-two", *family]]
     narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
     narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
     on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
@@ -132,8 +137,9 @@ def test_groups_that_span_two_ranks_give_the_same_without_a_critic(runs):
     assert_same_within_rounding(runs / "groups-two", runs / "groups-one")
 
 
-def test_a_rank_that_has_no_pictures_in_a_pass_keeps_step(runs):
-    assert_same_within_rounding(runs / "mixed-two", runs / "mixed-one")
+@pytest.mark.parametrize("name", ["mixed", "qwen3", "gemma3"])
+def test_a_rank_that_has_no_pictures_in_a_pass_keeps_step_on_either_path(runs, name):
+    assert_same_within_rounding(runs / f"{name}-two", runs / f"{name}-one")
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):

@@ -97,5 +97,7 @@ class Scorer:
             )
             ids += reply
         beliefs = self._prompts.scorer(transition.before, transition.after, self.config.source)
-        ids += chat.turn(f"{self._system}\n{beliefs}" if reply else beliefs, reply)
+        ids += chat.turn(
+            f"{self._system}\n{beliefs}" if reply else beliefs, reply, (), self._system
+        )
         return Prompt(ids, [x for turn in transition.history for x in turn.observation.images])

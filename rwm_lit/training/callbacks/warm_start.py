@@ -50,6 +50,7 @@ class WarmStart(Callback):
         for parameter in thawed:
             parameter.requires_grad_(True)
         agent.networks.place_actor()
+        agent.spec.verify(agent.actor, agent.backbone)  # now, and not only hours later
         trained = {name: p for name, p in agent.actor.named_parameters() if p.requires_grad}
         if self._shared:
             self._train_or_read(trainer, trained, self._shared)

@@ -46,7 +46,7 @@ class SupervisedTrainer:
             mixture.contexts, config, seed, actor.family, demonstrations
         )
         self._budget = token_budget
-        self._probe = FactProbe(actor.family.config.text_config.hidden_size).to(actor.device)
+        self._probe = FactProbe(actor.family.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)
         self._features: dict[str, Tensor] = {}  # a frozen tower's, for episodes that come again
         self.step, self.steps = 0, config.perception_steps + config.steps
