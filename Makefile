@@ -6,7 +6,7 @@ SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 vulkan
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser test-openenv simulators test-simulators lint benchmark-gpu
+.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser test-openenv simulators test-simulators lint benchmark-gpu benchmark-trl
 
 install: $(READY)
 
@@ -53,6 +53,11 @@ $(DRIVER): | $(READY)
 
 benchmark-gpu: $(READY)
 	PYTHON=$(BIN)/python benchmarks/on_gpu.sh
+
+benchmark-trl: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[trl]'
+	$(BIN)/python benchmarks/peer.py --model toy --episodes 64 --iterations 2
+	$(BIN)/python benchmarks/peer.py --model smolvlm
 
 lint: $(READY)
 	$(BIN)/ruff check .

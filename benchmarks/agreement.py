@@ -10,14 +10,12 @@ fails if the tuned path is more than three times as far from fp32.
 
 import argparse
 import json
-import tempfile
-from pathlib import Path
 
 import stock_step
 import torch
 from iteration import PRESETS, prepare, quiet
 from torch import Tensor
-from workload import Workload, save_model
+from workload import Workload, model_folder
 
 from rwm_lit.rollout.batching import Batcher, Rollout
 from rwm_lit.rollout.model_player import ModelPlayer
@@ -54,8 +52,7 @@ def results(agent: Agent, rollout: Rollout) -> dict[str, Tensor]:
 def measure(size: str, device: str, weights: str) -> dict[str, dict[str, float]]:
     """Each quantity's distance from fp32, relative to its spread."""
     found, rollout = {}, None
-    with tempfile.TemporaryDirectory() as temporary:
-        save_model(size, device, folder := Path(temporary))
+    with model_folder(size, device) as folder:
         for path, options in PATHS.items():
             options = [*options, "--model.engine.memory_gb=1000"]  # no optimizer is built
             run = prepare(folder, size, device, weights, Workload(EPISODES), options)

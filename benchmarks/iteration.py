@@ -26,7 +26,7 @@ import stock_step
 import torch
 import transformers
 from lightning import Callback, Trainer
-from workload import WORKLOADS, ScriptedRunner, Workload, save_model, with_baseline_lengths
+from workload import WORKLOADS, ScriptedRunner, Workload, model_folder, with_baseline_lengths
 
 from rwm_lit.cli.common import command
 from rwm_lit.episode import Attribution
@@ -58,6 +58,7 @@ class Phases(Callback):
         self.seconds.append(phases | {"other": total - sum(phases.values()), "total": total})
         self.work = self._count(rollout)
         self.work["sampler_gap"] = round(float(trainer.callback_metrics["policy/sampler_gap"]), 4)
+        print(f"iteration {len(self.seconds)}: {total:.2f} s", file=sys.stderr, flush=True)
         assert not trainer.callback_metrics["skipped/actor"], "an update was skipped"
 
     def _count(self, rollout: Rollout) -> dict[str, float]:
@@ -109,8 +110,7 @@ def prepare(
 def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
     workload = replace(WORKLOADS[args.workload], episodes=args.episodes)
     timer = Phases(workload.reply_lengths(args.size))
-    with tempfile.TemporaryDirectory() as temporary:
-        save_model(args.size, args.device, folder := Path(temporary))
+    with model_folder(args.size, args.device) as folder:
         options = [f"--trainer.max_epochs={1 + args.iterations}", *options]
         run = prepare(folder, args.size, args.device, args.weights, workload, options)
         run.trainer.callbacks.append(timer)
@@ -128,6 +128,7 @@ def measure(args: argparse.Namespace, options: list[str]) -> dict[str, Any]:
         },
         "peak_host_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
     }
+    report["planned_gb"] = round(run.spec.plan.peak / 1e9, 2)
     if args.device == "cuda":
         report["peak_allocated_gb"] = round(torch.cuda.max_memory_allocated() / 1e9, 2)
         report["peak_reserved_gb"] = round(torch.cuda.max_memory_reserved() / 1e9, 2)
@@ -167,11 +168,11 @@ def main() -> None:
     quiet()
 
     stock = baseline(args) if args.baseline else None
-    report = measure(args, options)
+    print(json.dumps(report := measure(args, options)))
     if stock:
         assert stock["tokens"] == report["tokens"], "the two did different work"
-        report |= {"baseline": stock, "times_faster": round(stock["total"] / report["total"], 2)}
-    print(json.dumps(report))
+        ratio = round(stock["total"] / report["total"], 2)
+        print(json.dumps({"baseline": stock, "times_faster": ratio}))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Kill a run at random moments, and check that it ends as an unbroken one does.
 
-    python benchmarks/kills.py [--kills 20]
+    python benchmarks/kills.py [--kills 20] [--ranks 4]
 
-Each kill is a SIGKILL. Moments count from when a start has loaded, so that they fall in the warm
-start, rollouts, updates, validations and saves, and not in Python's imports.
+Each kill is a SIGKILL, of all ranks. Moments count from when a start has loaded, so that they
+fall in the warm start, rollouts, updates, validations and saves, and not in Python's imports.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,8 @@ from pathlib import Path
 
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rwm_lit.runs.checkpoint import load_checkpoint
 
 ITERATIONS, EVERY = 60, 2
 OPTIONS = {
@@ -33,19 +36,21 @@ OPTIONS = {
 }
 
 
-def start(folder: Path) -> subprocess.Popen[str]:
+def start(folder: Path, options: dict) -> subprocess.Popen[str]:
     """Returns once the run has said that it starts or resumes."""
     command = [sys.executable, "-u", "-m", "rwm_lit.fit", f"--run_dir={folder}"]
     command += ["--config=conf/full.yaml", "--config=conf/smoke.yaml"]
-    command += [f"--{name}={value}" for name, value in OPTIONS.items()]
+    command += [f"--{name}={value}" for name, value in options.items()]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+    )
     assert " the run in " in process.stdout.readline(), "the run failed, or ended before the kills"
     return process
 
 
-def finish(folder: Path) -> float:
-    process, started = start(folder), time.monotonic()
+def finish(folder: Path, options: dict) -> float:
+    process, started = start(folder, options), time.monotonic()
     process.communicate()
     assert process.returncode == 0
     return time.monotonic() - started
@@ -60,23 +65,25 @@ def curve(folder: Path) -> list[tuple[int, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--ranks", type=int, default=1)
     logging.disable(logging.WARNING)  # TensorBoard remarks on each restart
-    kills, rng, saved = parser.parse_args().kills, random.Random(0), []
+    args, rng, saved = parser.parse_args(), random.Random(0), []
+    kills, options = args.kills, OPTIONS | {"trainer.devices": args.ranks}
     with tempfile.TemporaryDirectory() as temporary:
         whole, killed = Path(temporary, "whole"), Path(temporary, "killed")
-        seconds = finish(whole)
+        seconds = finish(whole, options)
         for _ in range(kills):
-            process = start(killed)
+            process = start(killed, options)
             time.sleep(rng.uniform(0, 2 * seconds / kills))
-            process.kill()
+            os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
             last = killed / "last.ckpt"
-            saved.append(torch.load(last)["iteration"] if last.exists() else -1)
+            saved.append(load_checkpoint(last)["iteration"] if last.exists() else -1)
             reached = max((step for step, _ in curve(killed)), default=0)
             assert reached - max(0, saved[-1]) <= EVERY, "more was lost than since the last save"
         assert saved == sorted(saved)
-        finish(killed)
-        weights = (torch.load(run / "last.ckpt")["state_dict"] for run in (whole, killed))
+        finish(killed, options)
+        weights = (load_checkpoint(run / "last.ckpt")["state_dict"] for run in (whole, killed))
         torch.testing.assert_close(*weights, atol=0, rtol=0)
         assert curve(killed) == curve(whole), "TensorBoard shows another curve"
     print(json.dumps({"same_weights_and_curve_after_kills": kills, "saved_iterations": saved}))

@@ -1,7 +1,11 @@
 """The workload of stock_step.py, as a model folder and as episodes for the real `fit` loop."""
 
 import json
+import os
 import random
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,8 +61,32 @@ WORKLOADS = {
 }
 
 
+# The 3B model's width with few layers, and its depth with a small width.
+stock_step.SIZES["3b-shallow"] = stock_step.SIZES["3b"] | {"layers": 2, "vit": (2, 1280, 3420, 16)}
+stock_step.SIZES["3b-narrow"] = {
+    "hidden": 256,
+    "mlp": 32,
+    "layers": 36,
+    "heads": 2,
+    "vocab": 512,
+    "vit": (32, 32, 32, 2),
+}
+
+
+@contextmanager
+def model_folder(size: str, device: str) -> Iterator[Path]:
+    """With $BENCHMARK_MODELS, commands share the saved models in that folder."""
+    with tempfile.TemporaryDirectory() as temporary:
+        save_model(
+            size, device, folder := Path(os.environ.get("BENCHMARK_MODELS", temporary), size)
+        )
+        yield folder
+
+
 def save_model(size: str, device: str, folder: Path) -> None:
     """The baseline's own random model, with a tokenizer that has a word for every id."""
+    if (folder / "chat_template.jinja").exists():  # the file that is written last
+        return
     stock_step.build(size, device).save_pretrained(folder)
     words = range(len(CONTROL_TOKENS), stock_step.SIZES[size]["vocab"] - 1)
     vocabulary = [*CONTROL_TOKENS, *(f"w{i}" for i in words), END]

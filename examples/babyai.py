@@ -6,21 +6,16 @@ import numpy as np
 
 from rwm_lit.envs.gym_task import GymTask
 
-HEADINGS = "right", "down", "left", "up"  # in MiniGrid's order
-
 
 class GoTo(GymTask):
-    belief_hint = (
-        "Name the mission's object and place it, like this: red ball above left, facing up."
-    )
+    belief_hint = "Place the mission's object, like this: red ball ahead left, way blocked."
 
     def describe(self, env: Any) -> list[str]:
-        room = env.unwrapped
-        wanted = room.instrs.desc
-        offsets = np.subtract(wanted.obj_poss, room.agent_pos)
-        right, down = np.sign(min(offsets, key=lambda offset: abs(offset).sum()))
-        row, column = ("same", "below", "above")[down], ("same", "right", "left")[right]
-        return [
-            f"{wanted.color} {wanted.type} {row} {column}",
-            f"facing {HEADINGS[room.agent_dir]}",
-        ]
+        room, wanted = env.unwrapped, env.unwrapped.instrs.desc
+        seen = (np.subtract(x, room.agent_pos) for x in wanted.obj_poss if room.in_view(*x))
+        place = "out of view"
+        if (offset := min(seen, key=lambda offset: abs(offset).sum(), default=None)) is not None:
+            depth = "ahead" if offset @ room.dir_vec else "level"
+            place = f"{depth} {('straight', 'right', 'left')[np.sign(offset @ room.right_vec)]}"
+        way = "blocked" if room.grid.get(*room.front_pos) else "free"
+        return [f"{wanted.color} {wanted.type} {place}", f"way {way}"]

@@ -1,25 +1,25 @@
 # A mission that differs by episode, with the tiny model. It needs `pip install minigrid`.
 extends: [conf/plus.yaml, conf/model/tiny.yaml]
 trainer:
-  max_epochs: 40
+  max_epochs: 30
   check_val_every_n_epoch: 10
 data:
   env:
     name: minigrid:BabyAI-GoToLocal-v0
     task: examples.babyai.GoTo
-    arguments: { room_size: 5, num_dists: 3, highlight: false, tile_size: 8 }
-    instruction: You are the red triangle. Turn to face the object that your mission names.
+    arguments: { room_size: 6, num_dists: 3, agent_pov: true, agent_view_size: 5, tile_size: 8 }
+    instruction: You are the red triangle, and see what is ahead. Go and face the object that your mission names.
     actions: [Left, Right, Forward]
-    max_turns: 4
+    max_turns: 6
     success: reward
     size: 5
-  episodes: 96
+  episodes: 64
   val_episodes: 256
 model:
   actor_lr: 7.0e-4
   sampling:
-    max_reply_tokens: 48
-    val_max_reply_tokens: 48
+    max_reply_tokens: 64
+    val_max_reply_tokens: 64
   advantages:
     lookahead: 6
     kl_weight: 0
@@ -28,5 +28,5 @@ model:
     epochs: 2
     decay_iterations: 40
 warm_start:
-  steps: 2400
+  steps: 1500
   single_turn_share: 0.85

@@ -24,6 +24,7 @@ from rwm_lit.rewards.base import Reward
 from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.policy import Policy
 from rwm_lit.rollout.runner import EpisodeRunner
+from rwm_lit.runs.checkpoint import load_checkpoint
 from rwm_lit.setup.stored import StoredPolicy
 from rwm_lit.setup.trainer import FitCLI
 
@@ -37,6 +38,7 @@ __all__ = [
     "Step",
     "UserError",
     "evaluate",
+    "load_checkpoint",
     "load_policy",
     "load_processor",
     "register_family",

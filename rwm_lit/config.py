@@ -308,12 +308,13 @@ class EngineConfig:
     Args:
         token_budget: Tokens in one forward pass.
         parallel_episodes: The most episodes that a rank plays side by side.
-        memory_gb: What a rank may use of its device. Null is 88% of it.
+        memory_gb: What a rank may use of its device. Null is 88% of what is free.
         recompute: The share of blocks whose activations the backward pass computes again.
         offload: Keep optimizer state and the reference on the host while they are idle.
         optimizer_bits: For each of AdamW's moments.
         compile: Compile the transformer blocks. Null does so for a pretrained model on a GPU.
         capture: Replay the decoding step as a CUDA graph. Null does so on a GPU.
+        timeout: Seconds that a rank waits for the others, as while they finish a slow rollout.
         path: Our packed engine, or transformers' own code. Null is packed wherever that works.
     """
 
@@ -325,6 +326,7 @@ class EngineConfig:
     optimizer_bits: Literal[8, 32] | None = None
     compile: Annotated[bool | None, Role.INCIDENTAL] = None
     capture: Annotated[bool | None, Role.INCIDENTAL] = None
+    timeout: Annotated[Positive, Role.INCIDENTAL] = 1800.0
     path: Annotated[Literal["packed", "general"] | None, Role.INCIDENTAL] = None
 
 

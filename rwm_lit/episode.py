@@ -100,6 +100,11 @@ class Prompt(NamedTuple):
     ids: list[int]
     images: Sequence[Picture] = ()
 
+    @property
+    def key(self) -> tuple[int | str, ...]:
+        """Equal for prompts that read the same."""
+        return *self.ids, *(picture.digest for picture in self.images)
+
 
 @dataclass(frozen=True)
 class Reply:

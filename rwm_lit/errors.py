@@ -15,3 +15,8 @@ class SimulatorCrash(UserError):
     def __init__(self, message: str, caused: bool = False) -> None:
         super().__init__(message)
         self.caused = caused  # it came in this very call, and not in another episode's
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = "out of memory", "can't allocate memory"  # torch's, on a GPU and on a CPU
+    return isinstance(error, MemoryError) or any(own in str(error) for own in words)

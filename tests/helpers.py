@@ -30,6 +30,7 @@ from rwm_lit.rewards.base import apply_rewards
 from rwm_lit.rollout.batching import Batcher, Rollout
 from rwm_lit.rollout.model_player import ModelPlayer
 from rwm_lit.rollout.runner import EpisodeRunner
+from rwm_lit.runs import shards
 from rwm_lit.setup.prepare import prepare
 from rwm_lit.setup.trainer import FitCLI
 from rwm_lit.training.module import Agent
@@ -96,7 +97,9 @@ def curve(folder, tag):
 
 
 def load(path):
-    return torch.load(path, map_location="cpu", weights_only=True)
+    stored = torch.load(path, map_location="cpu", weights_only=True)
+    shards.read(stored, Path(path).parent)
+    return stored
 
 
 def assert_same_run(a, b):

@@ -5,8 +5,11 @@ import sys
 
 import torch
 from helpers import fit
+from short_of_memory import ShortOfMemory
 
 for arguments in json.loads(sys.argv[1]):
-    fit(*arguments)
+    short = [x.removeprefix("short:") for x in arguments if x.startswith("short:")]
+    options = (x for x in arguments if not x.startswith("short:"))
+    fit(*options, callbacks=[ShortOfMemory(short)] * bool(short))
     torch.distributed.barrier()
 torch.distributed.destroy_process_group()

@@ -113,4 +113,4 @@ class Checks:
         return source_of(self._agent.backbone).check_weights()
 
     def disk(self) -> str:
-        return check_room(self._run.folder, self._run.spec.plan.checkpoint_bytes)
+        return check_room(self._run.folder, self._run.spec.plan.disk_bytes)

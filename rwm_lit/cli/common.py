@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import NoReturn
 
-from rwm_lit.errors import UserError, log
+from rwm_lit.errors import UserError, is_out_of_memory, log
 from rwm_lit.utils.allocator import keep_freed_memory
 
-OUT_OF_MEMORY = "out of memory", "can't allocate memory"  # torch's words, on a GPU and on a CPU
 LOST_RANK = (
     "Connection closed by peer",
     "Connection reset by peer",
@@ -58,10 +57,10 @@ def explain(error: BaseException | None) -> str | None:
         return f"cannot write: {error.strerror}. {KEPT}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, MemoryError) or any(words in str(error) for words in OUT_OF_MEMORY):
+    if is_out_of_memory(error):
         return (
-            "out of memory; lower model.engine.token_budget or model.engine.parallel_episodes, "
-            f"or set model.engine.memory_gb so that the run plans for less. {KEPT}"
+            "out of memory, where no smaller pass helps; set model.engine.memory_gb so that the "
+            f"run plans for less, or lower model.engine.token_budget. {KEPT}"
         )
     if any(words in str(error) for words in LOST_RANK):
         return f"another rank has stopped or does not answer; see its output. {KEPT}"

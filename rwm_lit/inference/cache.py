@@ -1,6 +1,8 @@
 """The key-value cache of many rows that grow at their own pace."""
 
-from collections.abc import Sequence
+import math
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
+from rwm_lit.inference.capture import Captured
 from rwm_lit.models.attention import Segments
 
 GROWTH = 1.25
+
+Graphs = dict[tuple[int, int], Captured]  # decoding steps, by rows and span
 
 
 class KVCache:
@@ -21,6 +26,7 @@ class KVCache:
     ) -> None:
         """It grows ahead of need, but not beyond `longest` tokens a slot."""
         self._longest = longest
+        self.graphs: Graphs = {}  # captured over these very tensors
         self.group = text_config.num_attention_heads // text_config.num_key_value_heads
         width = getattr(text_config, "head_dim", None)
         width = width or text_config.hidden_size // text_config.num_attention_heads
@@ -34,6 +40,7 @@ class KVCache:
         """Make room in the first `slots`. Growing lets go of the others."""
         capacity = self.layers[0].shape[3]
         if tokens > capacity:
+            self.graphs = {}
             extra = max(tokens, min(int(tokens * GROWTH), self._longest)) - capacity
             for i, layer in enumerate(self.layers):
                 self.layers[i] = torch.nn.functional.pad(layer[:, :slots], (0, 0, 0, extra))
@@ -46,6 +53,35 @@ class KVCache:
         for layer in self.layers:
             used = layer[:, :, :, :tokens]
             used[:, targets] = used[:, sources]
+
+
+class Workspace:
+    """Memory that does not move, so that captured steps outlast turns, rollouts and updates.
+
+    It serves one cache at a time, of any shape.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: list[Tensor] = []
+        self._graphs: dict[tuple[int, int], Graphs] = {}  # by slots and capacity
+        self._user: Callable[[], KVCache | None] = lambda: None
+
+    @property
+    def free(self) -> bool:
+        return self._user() is None
+
+    def hold(self, cache: KVCache, slots: int, capacity: int) -> None:
+        """Move a cache of one slot in here, with a copy of that in every slot."""
+        self._user, (_, _, heads, tokens, width) = weakref.ref(cache), cache.layers[0].shape
+        size = math.prod(shape := (2, slots, heads, capacity, width))
+        if not self._buffers or len(self._buffers[0]) < size:
+            self._buffers, self._graphs = [], {}  # first, to make room
+            self._buffers = [layer.new_empty(size) for layer in cache.layers]
+        for i, buffer in enumerate(self._buffers):
+            layer = buffer[:size].view(shape).zero_()
+            layer[:, :, :, :tokens] = cache.layers[i][:, :, :, :capacity]
+            cache.layers[i] = layer
+        cache.graphs = self._graphs.setdefault((slots, capacity), {})
 
 
 @dataclass(frozen=True)

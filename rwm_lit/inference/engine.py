@@ -15,10 +15,11 @@ from torch import Tensor
 
 from rwm_lit.episode import Prompt, Reply
 from rwm_lit.inference.images import ImageCache
-from rwm_lit.inference.session import STEPS_PER_CAPTURE
+from rwm_lit.inference.session import SPAN_STEP
 from rwm_lit.models.chat import Chat
 from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Plan
+from rwm_lit.utils.out_of_memory import retrying
 from rwm_lit.utils.timing import Timer
 
 T = TypeVar("T")
@@ -57,14 +58,30 @@ class Engine(ABC):
         """So many new conversations, none of which will outgrow `longest` tokens."""
 
     def image_cache(self) -> ImageCache:
-        return ImageCache(self.actor, self.plan.token_budget)
+        return ImageCache(self.actor, self.plan.sampling_budget)
 
     def batches(self, items: Sequence[T], longest: int, most: int = 0) -> Iterator[Sequence[T]]:
         """Even batches whose KV cache fits if every sequence grows to `longest` tokens."""
-        fitting = self.plan.cache_tokens // (longest + STEPS_PER_CAPTURE)
-        count = math.ceil(len(items) / max(1, min(most or self.plan.parallel_episodes, fitting)))
+        fitting = self.plan.cache_tokens // (longest + SPAN_STEP)
+        count = math.ceil(
+            len(items)
+            / max(
+                1,
+                min(most or self.plan.parallel_episodes, fitting, len(items))
+                >> self.plan.sampling_cuts,
+            )
+        )
         size = math.ceil(len(items) / count) if items else 1
         return (items[start : start + size] for start in range(0, len(items), size))
+
+    def fitting(self, work: Callable[[], T]) -> T:
+        """Do work that samples or scores, and do it again in smaller batches if it does not fit."""
+
+        def shrink() -> bool:
+            self.actor.workspace = None
+            return self.plan.shrink_sampling()
+
+        return retrying(work, shrink)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -94,18 +111,19 @@ class Engine(ABC):
     ) -> list[T]:
         """Identical requests are computed once."""
         requests = list(zip(prompts, candidates, strict=True))
-        keys = [(*p.ids, *(x.digest for x in p.images), *map(tuple, own)) for p, own in requests]
-        distinct, images, answers = (
-            dict(zip(keys, requests, strict=True)),
-            self.image_cache(),
-            list[T](),
-        )
+        keys = [(*p.key, *map(tuple, own)) for p, own in requests]
+        distinct = dict(zip(keys, requests, strict=True))
         longest = len(prefix) + max(len(prompt.ids) for prompt in prompts)
-        images.add(picture for prompt in prompts for picture in prompt.images)
-        with self.running():
+
+        def answer_all() -> list[T]:
+            images, answers = self.image_cache(), list[T]()
+            images.add(picture for prompt in prompts for picture in prompt.images)
             for batch in self.batches(list(distinct.values()), longest, PROMPTS_PER_BATCH):
                 answers += answer([prompt for prompt, _ in batch], images, [x for _, x in batch])
-        by_key = dict(zip(distinct, answers, strict=True))
+            return answers
+
+        with self.running():
+            by_key = dict(zip(distinct, self.fitting(answer_all), strict=True))
         return [by_key[key] for key in keys]
 
 

@@ -66,7 +66,7 @@ class GeneralEngine(Engine):
         asked = [(p, reply) for p, own in zip(prompts, candidates, strict=True) for reply in own]
         rows = [Prompt(prefix + prompt.ids + reply, prompt.images) for prompt, reply in asked]
         actor, totals = self.actor, []
-        for chunk in token_chunks([len(row.ids) for row in rows], self.plan.token_budget):
+        for chunk in token_chunks([len(row.ids) for row in rows], self.plan.sampling_budget):
             frames = [images.scaled(picture) for row in rows[chunk] for picture in row.images]
             hidden = PaddedInputs(actor.stock_inputs(rows[chunk], frames)).hidden(actor)
             by_row = zip(hidden.chunk(len(rows[chunk])), rows[chunk], asked[chunk], strict=True)
@@ -122,7 +122,6 @@ class _Drawing(LogitsProcessor):
         self.steps: list[tuple[Tensor, Tensor]] = []  # ids, and their log-probabilities
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
-        distribution = self._actor.normalized(scores, self._temperature or 1)
-        drawn = choose(distribution, self._uniforms[:, len(self.steps)], self._temperature)
+        drawn = choose(self._actor, scores, self._uniforms[:, len(self.steps)], self._temperature)
         self.steps.append(drawn)
         return torch.zeros_like(scores).scatter_(1, drawn[0][:, None], 1.0)

@@ -12,7 +12,7 @@ from rwm_lit.episode import Prompt, Reply
 from rwm_lit.inference.engine import Candidates, Conversations, Engine, Noise
 from rwm_lit.inference.images import ImageCache
 from rwm_lit.inference.sampler import sample, sample_greedily
-from rwm_lit.inference.session import DecodeSession
+from rwm_lit.inference.session import DecodeSession, Marks
 from rwm_lit.utils.timing import Timer
 
 
@@ -64,6 +64,7 @@ class PackedConversations(Conversations):
         timer: Timer,
     ) -> None:
         self._engine, self._images, self._timer = engine, images, timer
+        self._marks: Marks = {}
         with engine.running():
             self._session = DecodeSession(engine.actor, prefix, count, longest, engine.plan)
 
@@ -74,7 +75,9 @@ class PackedConversations(Conversations):
         with self._timer("vision"):
             self._images.add(x for prompt in ordered for x in prompt.images)
         with self._timer("prefill"), self._engine.running():
-            self._hidden = session.extend(ordered, self._images)
+            self._hidden = (session.extend if self._marks else session.open_with)(
+                ordered, self._images
+            )
         self._marks, self._latest = session.marks(), dict[int, Reply]()
 
     def generate(self, rows: Sequence[int], noise: Noise, temperature: float) -> dict[int, Reply]:

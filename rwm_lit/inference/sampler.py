@@ -1,5 +1,8 @@
 """Drawing replies. Only the temperature shapes the distribution, and no reply is steered."""
 
+from functools import cache
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -18,10 +21,18 @@ def draw(log_probs: Tensor, uniforms: Tensor) -> Tensor:
     return drawn[:, 0].clamp(max=log_probs.shape[-1] - 1)
 
 
-def choose(log_probs: Tensor, uniforms: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+def choose(
+    actor: Actor, logits: Tensor, uniforms: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
     """Each row's next token and its log-probability. At temperature 0 that is the likeliest."""
+    log_probs = actor.distribution(logits, temperature or 1)
     drawn = draw(log_probs, uniforms) if temperature else log_probs.argmax(1)
     return drawn, log_probs.gather(1, drawn[:, None])[:, 0]
+
+
+@cache
+def _fused_choice() -> Any:
+    return torch.compile(choose, dynamic=True)
 
 
 def sample(
@@ -42,11 +53,13 @@ def sample(
     log_probs = torch.zeros(rows, limit, device=actor.device)
     indices = torch.arange(rows, device=actor.device)  # of the active rows
     writing = torch.ones(rows, dtype=torch.bool, device=actor.device)
-    sync_every = CAPTURED_STEPS_BETWEEN_SYNCS if session.captures else 1
+    sync_every = CAPTURED_STEPS_BETWEEN_SYNCS if session.plan.capture else 1
+    chooser = _fused_choice() if session.plan.compile else choose
 
     for step in range(limit):
-        distribution = actor.distribution(hidden, temperature or 1)
-        drawn, log_probs[indices, step] = choose(distribution, uniforms[indices, step], temperature)
+        drawn, log_probs[indices, step] = chooser(
+            actor, actor.logits(hidden), uniforms[indices, step], temperature
+        )
         ids[indices, step] = drawn
         writing &= drawn != chat.end_id
         if step + 1 == limit:

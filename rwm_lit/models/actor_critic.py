@@ -37,6 +37,7 @@ class ActorCritic:
         self._plan, self._nf4, self._device = plan, backbone.nf4, plan.machine.device
         self._frozen_dtype = _frozen_dtype(backbone, plan)
         model = source_of(backbone).load(family)
+        self.reference_is_base = not source_of(backbone).from_scratch  # then it is never stored
         self.actor = Actor(model, family, plan.dtype, banned)
         self.critic = Critic(_twin(model), family, plan.dtype, value_scale) if value_scale else None
         self.reference = Actor(_twin(model).requires_grad_(False), family, plan.dtype, banned)
@@ -51,6 +52,7 @@ class ActorCritic:
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Give the actor another run's weights. Call this before it is placed."""
+        self.reference_is_base = False
         own = dict(self.actor.named_parameters(remove_duplicate=False))
         for name, weight in weights.items():
             if name not in own or own[name].shape != weight.shape:
@@ -59,6 +61,7 @@ class ActorCritic:
 
     def place_actor(self) -> None:
         """Move the unsharded actor to the device, for the warm start."""
+        self.reference_is_base = False
         for weight in self.actor.parameters():
             dtype = torch.float32 if weight.requires_grad else self._frozen_dtype
             # Not `Module.to(dtype)`, which would blur the rotary buffers.
@@ -71,7 +74,7 @@ class ActorCritic:
             weight.data = weight.data.to(dtype=self._frozen_dtype)
         if self._nf4:
             quantize(self._networks(), self._device)
-        self.release_sampler()
+        self._free_sampler()
         self._sampler.to(self._device)
         sources, shared = dict(self.actor.named_parameters()), self.shared_weights()
         for network in filter(None, [self.reference, self.critic, self.actor]):
@@ -91,12 +94,19 @@ class ActorCritic:
         if not self._sampler_is_fresh:
             sources = dict(self.actor.named_parameters())
             for name, weight in self._samplers_own():
-                weight.data = unsharded(sources[name].detach().to(self._plan.dtype))
+                fresh = unsharded(sources[name].detach().to(self._plan.dtype))
+                weight.data = weight.data.copy_(fresh) if weight.numel() else fresh
             self._sampler_is_fresh = True
         return self._sampler
 
     def release_sampler(self) -> None:
-        """Free the sampler's weights. An update makes them stale and needs their memory."""
+        """An update makes the sampler's weights stale, and may need their memory."""
+        self._sampler_is_fresh = False
+        if not self._plan.keeps_sampler:
+            self._free_sampler()
+
+    def _free_sampler(self) -> None:
+        self._sampler.workspace = None
         for _, weight in self._samplers_own():
             weight.data = torch.empty(0, dtype=self._plan.dtype, device=self._device)
         self._sampler_is_fresh = False

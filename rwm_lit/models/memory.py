@@ -93,13 +93,26 @@ class Footprint:
             kept += self._kept(self.size.vision, patches, recompute)
         return kept
 
+    def keeping_sampler(self, savings: Savings, rows: int) -> float:
+        """The bytes of an update, if the sampler's weights and cache stay through it."""
+        cache = rows * self.workload.sampled_sequence * self.cache_per_token
+        return self.update(savings) + self._trained * self.itemsize + cache
+
     def checkpoint(self, savings: Savings) -> float:
-        return self._state(savings) * self.ranks + 4 * self._learners * self._trained
+        """Without the reference."""
+        return self._learners * (self._moments(savings) * self.ranks + 4 * self._trained)
+
+    def disk(self, savings: Savings, in_shards: bool) -> float:
+        """Shards hold the reference once, and of the best checkpoint only the actor."""
+        reference = self._reference * self.ranks * self.workload.warm_start
+        if in_shards:
+            return 2 * self.checkpoint(savings) + 4 * self._trained + reference
+        return 3 * (self.checkpoint(savings) + reference)
 
     def host(self, savings: Savings) -> float:
-        """What a GPU run keeps in host memory: a gathered checkpoint, or offloaded state."""
+        """What a GPU run keeps in host memory: a part that is being saved, or offloaded state."""
         if self.ranks > 1:
-            return self.checkpoint(savings)
+            return self._moments(savings) * self.ranks
         return PINNED_EXCESS * self._state(savings) * savings.offload
 
     @property
@@ -153,7 +166,10 @@ class Footprint:
         return self._reference + self._learners * self._moments(savings)
 
     def _moments(self, savings: Savings) -> float:
-        return MOMENT_BYTES[savings.optimizer_bits] * self._trained / self.ranks
+        embeddings = 0 if self.backbone.lora_rank else self.size.vocabulary * self.size.text.width
+        wide = min(embeddings, self._trained)  # these keep 32 bits
+        narrow = MOMENT_BYTES[savings.optimizer_bits] * (self._trained - wide)
+        return (MOMENT_BYTES[32] * wide + narrow) / self.ranks
 
     def _block(self, tower: Tower) -> int:
         """Bytes a token that one uncompiled block keeps. Its two norms work in fp32."""

@@ -134,6 +134,7 @@ class Actor(Backbone):
     """The policy. The reference is a frozen one."""
 
     ban: Tensor
+    workspace: Any = None  # the sampler's cache and captured steps, which rest on these weights
 
     def __init__(self, model: Any, family: Family, dtype: torch.dtype, banned: list[int]) -> None:
         super().__init__(model, family, dtype)
@@ -141,12 +142,19 @@ class Actor(Backbone):
         ban[banned] = BANNED
         self.register_buffer("ban", ban, persistent=False)
 
-    def distribution(self, hidden: Tensor, temperature: float) -> Tensor:
-        """Log-probabilities of the next token: the one definition for sampler, scorer and loss."""
-        return self.normalized(self.family.logits(self.model.lm_head(hidden)), temperature)
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.family.logits(self.model.lm_head(hidden))
 
-    def normalized(self, logits: Tensor, temperature: float) -> Tensor:
+    def distribution(self, logits: Tensor, temperature: float) -> Tensor:
+        """Log-probabilities of the next token: the one definition for sampler, scorer and loss."""
         return torch.add(self.ban, logits, alpha=1 / temperature).log_softmax(-1)  # in fp32
+
+    def chosen(
+        self, logits: Tensor, ids: Tensor, temperature: float, entropy: bool
+    ) -> tuple[Tensor, Tensor]:
+        log_probs = self.distribution(logits, temperature)
+        chosen = log_probs.gather(1, ids if ids.ndim == 2 else ids[:, None]).view_as(ids)
+        return chosen, -(log_probs.exp() * log_probs).sum(1) if entropy else logits.new_empty(0)
 
     def score(
         self, hidden: Tensor, ids: Tensor, temperature: float, entropy: bool = False
@@ -157,9 +165,7 @@ class Actor(Backbone):
         """
 
         def chunk(hidden: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-            log_probs = self.distribution(hidden, temperature)
-            chosen = log_probs.gather(1, ids if ids.ndim == 2 else ids[:, None]).view_as(ids)
-            return chosen, -(log_probs.exp() * log_probs).sum(1) if entropy else hidden.new_empty(0)
+            return self.chosen(self.logits(hidden), ids, temperature, entropy)
 
         size = LOGITS_PER_CHUNK // len(self.ban)
         if len(ids) <= size:

@@ -5,21 +5,24 @@ import shutil
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
 import torch
 
 from rwm_lit.config import BackboneConfig, EngineConfig
-from rwm_lit.errors import UserError
+from rwm_lit.errors import UserError, log
 from rwm_lit.models.memory import Footprint, Savings, Workload
 from rwm_lit.models.size import Size
 from rwm_lit.models.sources import source_of
+from rwm_lit.utils.host_memory import available_on_host
 
 T = TypeVar("T")
 
 USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the estimate misses
+FEWEST_TOKENS = 64
+LARGEST_FILE = 2**31  # a larger checkpoint is written in shards
 RECOMPUTE_SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
 
 
@@ -30,12 +33,12 @@ class Machine:
     local_ranks: int = 1  # on this host
     sharded: bool = False
 
-    @property
+    @cached_property
     def memory(self) -> float:
-        """The bytes that one rank has."""
+        """The bytes that one rank may use, as they were before the run loaded anything."""
         if self.device.type == "cuda":
-            return torch.cuda.get_device_properties(self.device).total_memory
-        return psutil.virtual_memory().total / self.local_ranks
+            return torch.cuda.mem_get_info(self.device)[0] + torch.cuda.memory_reserved(self.device)
+        return available_on_host() / self.local_ranks
 
     def compute_dtype(self, backbone: BackboneConfig) -> torch.dtype:
         if backbone.precision != "auto":
@@ -47,10 +50,13 @@ class Machine:
         return torch.bfloat16 if native and not source_of(backbone).from_scratch else torch.float32
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
+    """It changes only when memory runs out after all."""
+
     machine: Machine
     dtype: torch.dtype
+    footprint: Footprint
     savings: Savings
     packed: bool
     compile: bool
@@ -59,7 +65,26 @@ class Plan:
     parallel_episodes: int
     cache_tokens: int  # what the sampler's cache may hold, over all rows
     peak: float  # estimated bytes, without the KV cache
-    checkpoint_bytes: float
+    disk_bytes: float  # for the last checkpoint, the best, and the one being written
+    in_shards: bool  # or else a checkpoint is one file
+    keeps_sampler: bool  # through updates, with its cache and its captured steps
+    sampling_cuts: int = 0  # how often sampling's batches and passes have been halved
+
+    def shrink_passes(self) -> bool:
+        """Halve the passes of training, unless they are as small as can be."""
+        self.token_budget, self.keeps_sampler = max(1, self.token_budget // 2), False
+        return _announced(
+            self.token_budget >= FEWEST_TOKENS, f"passes of {self.token_budget} tokens"
+        )
+
+    def shrink_sampling(self) -> bool:
+        self.sampling_cuts += 1
+        rows = self.parallel_episodes >> self.sampling_cuts
+        return _announced(rows > 0, f"up to {rows} episodes side by side")
+
+    @property
+    def sampling_budget(self) -> int:
+        return max(1, self.token_budget >> self.sampling_cuts)
 
     def __str__(self) -> str:
         machine, savings = self.machine, self.savings
@@ -78,6 +103,14 @@ class Plan:
         return ", ".join(text for text, holds in parts.items() if holds)
 
 
+def _announced(possible: bool, change: str) -> bool:
+    if possible:
+        log.warning(
+            "out of memory; going on with %s, which changes results only by rounding", change
+        )
+    return possible
+
+
 def make_plan(
     engine: EngineConfig, backbone: BackboneConfig, size: Size, workload: Workload, machine: Machine
 ) -> Plan:
@@ -92,25 +125,31 @@ def make_plan(
     savings = next((savings for savings, peak in peaks.items() if peak <= limit), None)
     if savings is None:
         raise _too_large(backbone, engine, machine, min(peaks.values()), limit)
-    if on_gpu and (needed := footprint.host(savings)) > (total := psutil.virtual_memory().total):
+    if on_gpu and (needed := footprint.host(savings)) > (total := available_on_host()):
         raise UserError(
             f"training {backbone.name} this way needs {needed / 1e9:.0f} GB of host memory and "
-            f"this machine has {total / 1e9:.0f} GB; add --config conf/model/qwen_lora.yaml"
+            f"this machine has {total / 1e9:.0f} GB free; add --config conf/model/qwen_lora.yaml"
         )
     tuned = on_gpu and workload.packed
+    capture = tuned if engine.capture is None else engine.capture
+    in_shards = machine.sharded or footprint.checkpoint(savings) > LARGEST_FILE
     worth_compiling = tuned and workload.training and not source_of(backbone).from_scratch
     return Plan(
         machine,
         dtype,
+        footprint,
         savings,
         packed=workload.packed,
         compile=worth_compiling and _has_toolchain() if engine.compile is None else engine.compile,
-        capture=tuned if engine.capture is None else engine.capture,
+        capture=capture,
         token_budget=engine.token_budget,
         parallel_episodes=engine.parallel_episodes,
         cache_tokens=int((limit - footprint.sampling(savings)) / footprint.cache_per_token),
         peak=peaks[savings],
-        checkpoint_bytes=footprint.checkpoint(savings),
+        disk_bytes=footprint.disk(savings, in_shards),
+        in_shards=in_shards,
+        keeps_sampler=capture
+        and footprint.keeping_sampler(savings, engine.parallel_episodes) <= limit,
     )
 
 
@@ -153,7 +192,7 @@ def _too_large(
     backbone: BackboneConfig, engine: EngineConfig, machine: Machine, needed: float, limit: float
 ) -> UserError:
     on_gpu = machine.device.type == "cuda"
-    room = f"this {'GPU' if on_gpu else 'machine'} has {machine.memory / 1e9:.0f} GB"
+    room = f"this {'GPU' if on_gpu else 'machine'} has {machine.memory / 1e9:.0f} GB free"
     if engine.memory_gb:
         room = f"model.engine.memory_gb is {limit / 1e9:g}"
     else:

@@ -1,8 +1,9 @@
 """A local model as the player."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
-from rwm_lit.episode import Reply
+from rwm_lit.episode import Episode, Reply
 from rwm_lit.inference.engine import Conversations, Engine
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.loop import Player, for_each, play
@@ -29,9 +30,18 @@ class ModelPlayer(Player[EpisodeRunner]):
     def roll_out(self, runners: Sequence[EpisodeRunner]) -> Rollout:
         self._shrinking = set(runners) - set(runners[: self._full_size])
         with self.engine.running():  # one autocast region, so that weights are cast only once
-            episodes = play(runners, self)
-        self._conversations = None  # which frees the KV cache
+            episodes = self.engine.fitting(partial(self._play, runners))
         return Rollout(episodes, self._images, self._timer)
+
+    def _play(self, runners: Sequence[EpisodeRunner]) -> list[Episode]:
+        """After a failed attempt, episodes start over and draw the same numbers."""
+        self._images = self.engine.image_cache()
+        for runner in runners:
+            runner.release()
+        try:
+            return play(runners, self)
+        finally:
+            self._conversations = None  # which frees the KV cache
 
     def batches(self, runners: Sequence[EpisodeRunner]) -> Iterator[Sequence[EpisodeRunner]]:
         """As many episodes of one task as the KV cache holds."""

@@ -161,13 +161,17 @@ class TextRunner:
 
     def abandon(self, crash: SimulatorCrash | None = None) -> None:
         """End the episode, and release its environment."""
-        if self._env is not None:
-            self.task.release(self._env)
+        self.release()
         if not crash:
             self.episode.last_images = tuple(map(Picture, self.frames))
-        self.over, self._env, self.crash = True, None, crash
+        self.over, self.crash = True, crash
         if crash:
             self.crashes, self._caused = self.crashes + 1, self._caused + crash.caused
+
+    def release(self) -> None:
+        if self._env is not None:
+            self.task.release(self._env)
+        self._env = None
 
     def solver_action(self, rng: np.random.Generator) -> Action:
         choices: Sequence[Action] = self.task.solver_actions(self._env)

@@ -22,7 +22,7 @@ SYSTEM, TEXTS, REPLY_TOKENS = "Be brief.", ("What do you see?", "And what now, a
 
 def verify_against_stock(engine: Engine) -> None:
     """Play two short conversations of unequal length, and compare their log-probabilities."""
-    engine = replace(engine, plan=replace(engine.plan, capture=False))
+    engine = replace(engine, plan=replace(engine.plan, capture=False, compile=False))
     actor, images = engine.actor, engine.image_cache()
     with engine.running(), torch.compiler.set_stance("force_eager"):
         sequences, sampled = _converse(engine, images)
@@ -45,7 +45,7 @@ def stock_log_probs(actor: Actor, sequence: TokenSequence) -> Tensor:
     with _stock_attention(actor):
         logits = actor.model(**actor.stock_inputs([Prompt(ids)], frames), use_cache=False).logits[0]
     places = torch.tensor(sequence.generated) + len(sequence.prefix)
-    log_probs = actor.normalized(logits[places - 1], temperature=1.0).cpu()
+    log_probs = actor.distribution(logits[places - 1], temperature=1.0).cpu()
     return log_probs.gather(1, torch.tensor(ids)[places, None])[:, 0]
 
 

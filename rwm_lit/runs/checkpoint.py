@@ -5,16 +5,17 @@ import pickle
 import shutil
 import zipfile
 import zlib
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins import TorchCheckpointIO
 
 from rwm_lit.errors import UserError
 from rwm_lit.models.conventions import Conventions
+from rwm_lit.runs import shards
 from rwm_lit.utils.files import replacing
 
 FORMAT_VERSION = 2
@@ -71,18 +72,6 @@ class CheckpointInfo:
         return self.provenance.settings
 
 
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own passes through $TMPDIR, and so is atomic only on one filesystem."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
-        write_file(checkpoint, Path(path))
-
-    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
-
-
 def write_file(contents: dict[str, Any], path: Path) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         torch.save(contents, file)
@@ -102,6 +91,8 @@ def duplicate(source: Path, path: Path) -> None:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a checkpoint of any format, migrated to the present one."""
     stored = read_file(path, "format_version", FORMAT_VERSION, "checkpoint")
+    if damaged := shards.first_damaged(stored, path.parent):
+        raise UserError(f"{path} needs {damaged}, which is missing or damaged{_advice(path)}")
     if stored["format_version"] == 1:
         stored["conventions"] = asdict(Conventions.of_format_1(stored.pop("senses")))
         stored["settings"] = settings = FORMAT_1_SETTINGS | stored["settings"]
@@ -115,8 +106,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return stored
 
 
+def load_checkpoint(path: str | Path, parts: Collection[str] | None = None) -> dict[str, Any]:
+    """A checkpoint with its tensors, wherever those are stored. `parts` may name some roles."""
+    shards.read(stored := read_checkpoint(Path(path)), Path(path).parent, parts)
+    return stored
+
+
 def actor_weights(path: Path) -> dict[str, torch.Tensor]:
-    stored = read_checkpoint(path)["state_dict"]
+    stored = load_checkpoint(path, ["actor"])["state_dict"]
     return {k.removeprefix("actor."): w for k, w in stored.items() if k.startswith("actor.")}
 
 
@@ -124,10 +121,7 @@ def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, 
     """Check a stored dict's checksums and format version, and memory-map it. No code in it runs."""
     try:
         if not _is_whole(path):
-            others = (other for other in sorted(path.parent.glob("*.ckpt")) if _is_whole(other))
-            advice = ""
-            if kind == "checkpoint" and (other := next(others, None)):
-                advice = f"; {other} is whole, so use that, and to train on, another --run_dir"
+            advice = _advice(path) if kind == "checkpoint" else ""
             raise UserError(f"{path} is not an rwm_lit {kind}, or it is damaged{advice}")
         stored: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         version = stored[version_key]
@@ -136,6 +130,14 @@ def read_file(path: Path, version_key: str, known: int, kind: str) -> dict[str, 
     if version not in range(1, known + 1):
         raise UserError(f"{path} has format {version}, and this release reads 1 to {known}")
     return stored
+
+
+def _advice(damaged: Path) -> str:
+    for other in filter(_is_whole, sorted(damaged.parent.glob("*.ckpt"))):
+        index = read_file(other, "format_version", FORMAT_VERSION, "checkpoint")
+        if not shards.first_damaged(index, other.parent):
+            return f"; {other} is whole, so use that, and to train on, another --run_dir"
+    return ""
 
 
 def _is_whole(path: Path) -> bool:

@@ -71,7 +71,7 @@ def export_policy(
     with torch.no_grad():
         (batch,) = Batcher.of(actor, budget, rollout).batches()
         allowed = actor.ban == 0
-        ours = actor.distribution(actor.states(batch), temperature=1.0)[:, allowed]
+        ours = actor.distribution(actor.logits(actor.states(batch)), temperature=1.0)[:, allowed]
     with _scratch_folder(out) as folder:
         _save_weights(actor, source, form, folder)
         _save_rest(spec, source, sampling, folder)

@@ -12,12 +12,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rwm_lit.errors import UserError
+from rwm_lit.runs import shards
 from rwm_lit.runs.checkpoint import BEST, LAST, CheckpointInfo
 from rwm_lit.utils.files import replacing
 
 CONFIG, VERSIONS, LOCK = "config.yaml", "versions.txt", "run.lock"
 VERSIONS_TITLE = "# rwm_lit ran on Python"
-CHECKPOINTS_ON_DISK = 3  # the last, the best, and the one being written
 
 
 def starting_point(folder: Path, ckpt_path: str | None) -> CheckpointInfo | None:
@@ -42,11 +42,12 @@ def is_own_config(path: Path) -> bool:
     return (path.name == CONFIG or path.match("config-until-*.yaml")) and is_run(path.parent)
 
 
-def check_room(folder: Path, checkpoint_bytes: float) -> str:
+def check_room(folder: Path, disk_bytes: float) -> str:
     """Refuse a run whose checkpoints could not all be written. Says what it found."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    written = {(stat := path.stat()).st_ino: stat.st_size for path in folder.glob("*.ckpt*")}
-    needed = CHECKPOINTS_ON_DISK * checkpoint_bytes - sum(written.values())
+    paths = *folder.glob("*.ckpt*"), *folder.glob(f"{shards.FOLDER}/*/*")
+    written = {(stat := path.stat()).st_ino: stat.st_size for path in paths}
+    needed = disk_bytes - sum(written.values())
     free = shutil.disk_usage(existing).free
     found = f"checkpoints need {needed / 1e9:.2f} GB, and {existing} has {free / 1e9:.2f} GB free"
     if needed > free:

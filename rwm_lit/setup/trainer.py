@@ -27,7 +27,7 @@ from rwm_lit.training.callbacks.progress import Progress
 from rwm_lit.training.callbacks.rewards import Rewards
 from rwm_lit.training.callbacks.samples import TrainingSamples
 from rwm_lit.training.callbacks.saturation import SaturationWarning
-from rwm_lit.training.callbacks.stopping import Stopping, restoring_handlers
+from rwm_lit.training.callbacks.stopping import Stopped, Stopping, requeue_after, restoring_handlers
 from rwm_lit.training.callbacks.validation import Validation
 from rwm_lit.training.callbacks.warm_start import UNFINISHED, WarmStart
 from rwm_lit.training.strategy import find_machine, hardware_options, make_trainer, strategy_for
@@ -99,7 +99,10 @@ class FitCLI(Settings):
         )
         small_model = source_of(built.model.backbone).from_scratch
         self.machine = find_machine(options, small_model)
-        options.update(hardware_options(options, small_model), strategy=strategy_for(self.machine))
+        options.update(
+            hardware_options(options, small_model),
+            strategy=strategy_for(self.machine, built.model.engine.timeout),
+        )
         return make_trainer(options)
 
     def after_instantiate_classes(self) -> None:
@@ -166,6 +169,10 @@ class FitCLI(Settings):
     def fit(self) -> None:
         try:
             self._fit()
+        except Stopped as stop:
+            if self.trainer.is_global_zero:
+                requeue_after(stop)
+            raise
         finally:
             self.datamodule.mix.workers.close()
 
@@ -196,7 +203,7 @@ class FitCLI(Settings):
             return
         with run_folder.locked(self.folder) if first_rank else nullcontext():
             if first_rank and self.trainer.checkpoint_callback:
-                run_folder.check_room(self.folder, self.spec.plan.checkpoint_bytes)
+                run_folder.check_room(self.folder, self.spec.plan.disk_bytes)
             self.model.load_networks(self.spec)
             if self.parent:
                 self.model.networks.start_from(actor_weights(self.parent.path))

@@ -22,7 +22,7 @@ class Learner:
         """With a `home` device, the moments stay on the host and move there only for updates."""
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._rate, self._ppo = rate, ppo
-        self.optimizer = optimizers.make_optimizer(self._weights, bits)
+        self.optimizer = optimizers.make_optimizer(network, bits)
         self.moments = Offloaded(self._state_tensors, home)
 
     def step(self, wrapped: Any, iteration: int) -> dict[str, float]:

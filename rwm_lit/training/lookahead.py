@@ -6,6 +6,7 @@ writes the rest. The environment is never asked.
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple, cast
@@ -67,7 +68,8 @@ def look_ahead(rollout: Rollout, policy: Policy, weight: float) -> dict[str, flo
         }
         with rollout.timer("lookahead"):
             for name, episodes in by_task(own.values()).items():
-                imagine(policy.engine, episodes, rollout.images, policy.contexts[name])
+                inputs = episodes, rollout.images, policy.contexts[name]
+                policy.engine.fitting(partial(imagine, policy.engine, *inputs))
         parts = distributed.all_gather({i: [t.imagined for t in e.turns] for i, e in own.items()})
         for i, found in ChainMap(*parts).items():
             for turn, imagined in zip(rollout.episodes[i].turns, found, strict=True):
@@ -94,6 +96,7 @@ def imagine(
                 _predict_other(conversations, forks, shift, context)
             for fork in forks.values():
                 fork.turn.imagined = fork.imagined
+        del conversations  # before the next batch's cache is allocated
 
 
 def _forks(episode: Episode, context: TaskContext) -> Iterator[list[_Fork]]:

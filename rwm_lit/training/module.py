@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import torch
 from lightning import LightningModule
@@ -31,7 +31,7 @@ from rwm_lit.config import (
 )
 from rwm_lit.errors import UserError
 from rwm_lit.models.actor_critic import ActorCritic
-from rwm_lit.models.blocks import sharded_like
+from rwm_lit.models.blocks import abandon_pass, sharded_like
 from rwm_lit.models.networks import Batch
 from rwm_lit.models.sources import source_of
 from rwm_lit.rewards.base import check_finite
@@ -45,7 +45,10 @@ from rwm_lit.training.lookahead import look_ahead
 from rwm_lit.training.targets import Estimates, compute_targets, per_token, sampled_log_probs
 from rwm_lit.utils import distributed
 from rwm_lit.utils.offload import Offloaded
+from rwm_lit.utils.out_of_memory import retrying
 from rwm_lit.utils.seeding import Stream, generator
+
+T = TypeVar("T")
 
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
@@ -132,10 +135,15 @@ class Agent(LightningModule):
         if self.advantages.kl_weight:
             with rollout.timer("reference"):
                 temperature = self.sampling.temperature
-                reference = per_token(lambda batch: self.reference(batch, temperature)[0], batcher)
+                reference = self.fitting(
+                    self.reference,
+                    partial(
+                        per_token, lambda batch: self.reference(batch, temperature)[0], batcher
+                    ),
+                )
         if self.critic:
             with rollout.timer("values"):
-                values = per_token(self.critic, batcher)
+                values = self.fitting(self.critic, partial(per_token, self.critic, batcher))
         return Estimates(sampled, reference, values)
 
     def update(
@@ -153,14 +161,24 @@ class Agent(LightningModule):
         learner, steps = self._learners[role], []
         optimizers: Any = self.optimizers()
         optimizer = optimizers[role == "critic"] if self.critic else optimizers
+
+        def backpropagate(members: list[int], budget: int) -> dict[str, float]:
+            tokens = batcher.generated(members)
+            means = self.accumulate(
+                partial(loss, targets), batcher.batches(members, budget), tokens
+            )
+            for name, weight, examples in auxiliary:
+                means[f"loss/{name}"] = 0.0  # for a mini-batch that has no examples
+                supervised, batches = (
+                    partial(self.supervised_loss, name),
+                    examples.batches(members, budget),
+                )
+                means |= self.accumulate(supervised, batches, tokens, weight)
+            return means
+
         with learner.moments.on_device():
             for members in mini_batches(self.seed, self.iteration, len(batcher), self.ppo):
-                tokens = batcher.generated(members)
-                means = self.accumulate(partial(loss, targets), batcher.batches(members), tokens)
-                for name, weight, examples in auxiliary:
-                    means[f"loss/{name}"] = 0.0  # for a mini-batch that has no examples
-                    supervised = partial(self.supervised_loss, name)
-                    means |= self.accumulate(supervised, examples.batches(members), tokens, weight)
+                means = self.fitting(getattr(self, role), partial(backpropagate, members))
                 step = learner.step(optimizer, self.iteration)
                 steps.append(means | {f"{name}/{role}": x for name, x in step.items()})
         metrics = {name: fmean(step[name] for step in steps) for name in steps[0]}
@@ -212,6 +230,17 @@ class Agent(LightningModule):
                 sums[name] += term.detach().sum()
         return {name: float(distributed.all_reduce(total)) / tokens for name, total in sums.items()}
 
+    def fitting(self, network: torch.nn.Module, passes: Callable[[int], T]) -> T:
+        """Make passes of a network within a token budget, which is halved until they fit."""
+        plan = self.spec.plan
+
+        def shrink() -> bool:
+            possible = abandon_pass(network) and plan.shrink_passes()
+            self.networks.release_sampler()
+            return possible
+
+        return retrying(lambda: passes(plan.token_budget), shrink, together=True)
+
     def policy(self) -> Policy:
         """The present policy, to sample from. Every rank must call this."""
         return self.spec.with_actor(self.networks.sampler(), self.seed, self.iteration)
@@ -253,13 +282,16 @@ class Agent(LightningModule):
         return next(lg for lg in self.loggers if isinstance(lg, TensorBoardLogger)).experiment
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """Everything but the frozen weights that the pretrained model supplies."""
+        """Everything but what the pretrained model supplies: frozen weights, or the reference."""
         supplied = () if source_of(self.backbone).from_scratch else self.networks.shared_weights()
         names = {k for k, p in self.named_parameters(remove_duplicate=False) if p in supplied}
+        if self.networks.reference_is_base:
+            names |= {f"reference.{name}" for name in self.reference.state_dict()}
         return {k: v for k, v in super().state_dict(*args, **kwargs).items() if k not in names}
 
     @torch.no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
+        self.networks.reference_is_base = not any(k.startswith("reference.") for k in state_dict)
         own = self.state_dict()
         if not self.critic:
             state_dict = {k: v for k, v in state_dict.items() if not k.startswith("critic.")}

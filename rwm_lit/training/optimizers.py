@@ -1,7 +1,7 @@
 """AdamW with moments in 32 or 8 bits, and the conversion between their states."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,20 @@ MOMENTS = {"1": "exp_avg", "2": "exp_avg_sq"}  # bitsandbytes' names, and torch'
 State = dict[str, Any]  # of one weight
 
 
-def make_optimizer(weights: Sequence[nn.Parameter], bits: int) -> Optimizer:
+def make_optimizer(network: nn.Module, bits: int) -> Optimizer:
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
     if bits == 32:
         return torch.optim.AdamW(weights, fused=True)
-    optimizer: Optimizer = bitsandbytes().optim.AdamW8bit(weights)
-    return optimizer
+    embeddings = {x.weight for x in network.modules() if isinstance(x, nn.Embedding)}
+
+    class AdamW8bit(bitsandbytes().optim.AdamW8bit):  # type: ignore[misc]
+        """As in transformers' Trainer, embeddings keep 32 bits: their gradients are too uneven."""
+
+        def get_config(self, gindex: int, pindex: int, group: Any) -> Any:
+            wide = {"optim_bits": 32} if group["params"][pindex] in embeddings else {}
+            return super().get_config(gindex, pindex, group) | wide
+
+    return AdamW8bit(weights)
 
 
 def state_of(optimizer: Optimizer) -> dict[str, Any]:
@@ -39,7 +48,11 @@ def restore(optimizer: Optimizer, stored: Mapping[str, Any]) -> None:
             for name, value in saved.items()
         }
         if wants_32_bits != ("exp_avg" in state):
-            state = _to_32_bits(state) if wants_32_bits else _to_8_bits(state, optimizer)
+            state = (
+                _to_32_bits(state)
+                if wants_32_bits
+                else _to_8_bits(state, cast(Any, optimizer).get_config(0, index, group))
+            )
         if wants_32_bits:
             state |= {name: sharded_like(weight, state[name]) for name in MOMENTS.values()}
         optimizer.state[weight] = state
@@ -58,12 +71,12 @@ def _to_32_bits(state: State) -> State:
     return converted
 
 
-def _to_8_bits(state: State, optimizer: Any) -> State:
+def _to_8_bits(state: State, config: Mapping[str, Any]) -> State:
     functional = bitsandbytes().functional
     converted: State = {"step": int(state["step"])}
     for i, name in MOMENTS.items():
         moment = converted[f"state{i}"] = state[name]
-        if moment.numel() >= optimizer.args.min_8bit_size:
+        if config["optim_bits"] == 8 and moment.numel() >= config["min_8bit_size"]:
             code = functional.create_dynamic_map(signed=i == "1").to(moment.device)
             converted[f"state{i}"], scales = functional.quantize_blockwise(
                 moment, code, blocksize=BLOCK

@@ -38,10 +38,12 @@ def sampled_log_probs(rollout: Rollout) -> Tensor:
 
 
 @torch.no_grad()
-def per_token(network: Callable[[Batch], Tensor], batcher: Batcher) -> Tensor:
+def per_token(
+    network: Callable[[Batch], Tensor], batcher: Batcher, budget: int | None = None
+) -> Tensor:
     """A network's output for every generated token. Each rank computes its own episodes."""
     numbers = torch.zeros(batcher.generated(), device=batcher.device)
-    for batch in batcher.batches():
+    for batch in batcher.batches(None, budget):
         numbers[batch.token_indices] = network(batch)
     return distributed.all_reduce(numbers)
 

@@ -5,8 +5,11 @@ Every rank must make the same calls in the same order.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from itertools import compress
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch import distributed as dist
 
@@ -16,19 +19,62 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class RankOutOfMemoryError(MemoryError):
+    """Another rank has run out of memory, and has left the work that all were doing."""
+
+
+class _SideChannel:
+    """It is on the host, so that asking over it never waits for the device."""
+
+    group: Any = None
+    watched = False
+
+
+def open_side_channel(timeout: timedelta | None) -> None:
+    _SideChannel.group = dist.new_group(backend="gloo", timeout=timeout)
+
+
+def on_any_rank(flag: bool) -> bool:
+    if world_size() == 1:
+        return flag
+    dist.all_reduce(count := torch.tensor(int(flag)), group=_SideChannel.group)
+    return bool(count)
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    """Here each collective first asks whether a rank has run out of memory and will not come."""
+    _SideChannel.watched = True
+    try:
+        yield
+        check_ranks()
+    finally:
+        _SideChannel.watched = False
+
+
+def check_ranks() -> None:
+    if _SideChannel.watched and on_any_rank(False):
+        raise RankOutOfMemoryError
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
 def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def local_part(items: Sequence[T]) -> Sequence[T]:
     """This rank's items, assigned round-robin."""
-    return items[dist.get_rank() :: world_size()] if dist.is_initialized() else items
+    return items[rank() :: world_size()]
 
 
 def all_gather(own: T) -> list[T]:
     """What each rank passed, by rank."""
     if world_size() == 1:
         return [own]
+    check_ranks()
     everyones: list[Any] = [None] * world_size()
     dist.all_gather_object(everyones, own)
     return everyones
@@ -60,13 +106,19 @@ def failing_together() -> Iterator[None]:
 
 def all_reduce(tensor: Tensor) -> Tensor:
     if world_size() > 1:
+        check_ranks()
         dist.all_reduce(tensor)
     return tensor
 
 
-def broadcast(tensor: Tensor) -> None:
+def sum_gradients(weights: Sequence[Tensor]) -> None:
+    """A weight that no rank has a gradient for keeps none."""
     if world_size() > 1:
-        dist.broadcast(tensor, src=0)
+        present = zip(*all_gather([weight.grad is not None for weight in weights]), strict=True)
+        for weight in compress(weights, map(any, present)):
+            weight.grad = all_reduce(
+                torch.zeros_like(weight) if weight.grad is None else weight.grad
+            )
 
 
 def shutdown() -> None:

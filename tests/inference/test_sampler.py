@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    context_of,
+    gradients,
     make_agent,
     make_runners,
     ragged_rollout,
@@ -11,6 +13,7 @@ from helpers import (
     roll_out,
     stock_log_probs,
     stock_model,
+    targets_for,
 )
 from torch.testing import assert_close
 
@@ -18,7 +21,9 @@ from rwm_lit.episode import Prompt
 from rwm_lit.inference import sampler
 from rwm_lit.inference.session import DecodeSession
 from rwm_lit.models import attention, networks
+from rwm_lit.rollout import batching
 from rwm_lit.rollout.batching import Batcher, sequences_of
+from rwm_lit.rollout.runner import EpisodeRunner
 from rwm_lit.training.targets import sampled_log_probs
 from rwm_lit.utils.chunks import token_chunks
 
@@ -133,7 +138,10 @@ def test_the_head_gives_the_same_in_chunks(monkeypatch):
 
     whole = results()
     assert_close(
-        whole[1], torch.distributions.Categorical(logits=actor.distribution(hidden, 0.7)).entropy()
+        whole[1],
+        torch.distributions.Categorical(
+            logits=actor.distribution(actor.logits(hidden), 0.7)
+        ).entropy(),
     )
     monkeypatch.setattr(networks, "LOGITS_PER_CHUNK", 7 * len(actor.ban))
     assert_close(results(), whole)
@@ -157,3 +165,25 @@ def test_chunks_respect_the_budget():
         slice(3, 5),
         slice(5, 6),
     ]
+
+
+@pytest.mark.parametrize("name", ["qwen", "qwen3"])
+def test_a_group_reads_and_trains_on_its_first_prompt_once(folders, monkeypatch, name):
+    agent, levels = make_agent(folders[name]), ["SFFF\nFFFF\nFFFF\nFFFG", "SFFF\nFHFF\nFFFF\nFFFG"]
+    runners = [
+        EpisodeRunner(context_of(agent), np.random.default_rng(i), "train", levels[i in (2, 3)])
+        for i in range(5)
+    ]
+    rollout, model = roll_out(agent, runners), stock_model(folders[name])
+    with torch.no_grad():
+        expected = torch.cat([stock_log_probs(model, agent, e, 0.7) for e in rollout.episodes])
+    assert_close(sampled_log_probs(rollout), expected, atol=1e-4, rtol=0)
+    found, tokens, targets = [], [], targets_for(agent, rollout)
+    for least in 1, 10**9:
+        monkeypatch.setattr(batching, "LEAST_SAVED", least)
+        batches = batching.Batcher.of(agent.actor, 10**5, rollout).batches()
+        tokens.append(sum(len(batch.inputs.tokens.ids) for batch in batches))
+        found.append(gradients(agent, rollout, targets, 10**5))
+    repeated = sum(len(rollout.episodes[i].turns[0].prompt_ids) - 1 for i in (1, 3, 4))
+    assert tokens[1] - tokens[0] == repeated - len(rollout.episodes[0].prefix_ids)
+    assert_close(*found, atol=1e-4, rtol=1e-3)

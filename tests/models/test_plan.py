@@ -16,6 +16,7 @@ from rwm_lit.models.plan import Machine, make_plan
 from rwm_lit.models.qwen import Qwen25VL
 from rwm_lit.models.size import PAPER_SIZE, size_of
 from rwm_lit.rollout.batching import Batcher
+from rwm_lit.utils import host_memory
 
 FULL = BackboneConfig()
 LORA = BackboneConfig(lora_rank=32, train_vision=False)
@@ -25,9 +26,14 @@ PAPER = Workload(training_sequence=2800, sampled_sequence=6100, turn_prompt=450,
 @pytest.fixture
 def plan_on(monkeypatch):
     def plan(backbone, gpu_gb, gpus=1, host_gb=128, **engine):
-        card = SimpleNamespace(total_memory=gpu_gb * 1e9, major=9)
+        card = SimpleNamespace(major=9)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=host_gb * 1e9))
+        monkeypatch.setattr(
+            psutil, "virtual_memory", lambda: SimpleNamespace(available=host_gb * 1e9)
+        )
+        monkeypatch.setattr(host_memory, "_left_in_cgroups", list)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu_gb * 1e9, 999e9))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 0)
         machine = Machine(torch.device("cuda"), gpus, gpus, sharded=gpus > 1)
         return make_plan(EngineConfig(**engine), backbone, PAPER_SIZE, PAPER, machine)
 
@@ -40,6 +46,7 @@ def test_full_weights_on_one_card_save_memory_and_on_four_keep_exact_moments(pla
     assert (four.savings.optimizer_bits, four.savings.offload) == (32, False)
     assert four.savings.recompute < one.savings.recompute
     assert one.peak < 76e9
+    assert one.disk_bytes < 120e9
 
 
 def test_nothing_is_saved_where_there_is_room(plan_on):
@@ -56,10 +63,10 @@ def test_qlora_fits_a_card_of_24_gb(plan_on):
 @pytest.mark.parametrize(
     ("machine", "cause"),
     [
-        ({"gpu_gb": 40}, r"at least \d\d GB .* this GPU has 40 GB; add .*qwen_lora"),
+        ({"gpu_gb": 40}, r"at least \d\d GB .* this GPU has 40 GB free; add .*qwen_lora"),
         ({"gpu_gb": 85, "memory_gb": 30}, "memory_gb is 30"),
-        ({"gpu_gb": 85, "host_gb": 16}, "34 GB of host memory"),
-        ({"gpu_gb": 85, "gpus": 4, "host_gb": 64}, "98 GB of host memory"),
+        ({"gpu_gb": 85, "host_gb": 16}, "40 GB of host memory"),
+        ({"gpu_gb": 85, "gpus": 4, "host_gb": 24}, "30 GB of host memory"),
         ({"gpu_gb": 85, "gpus": 4, "optimizer_bits": 8}, "optimizer_bits 8 does not work under"),
         ({"gpu_gb": 85, "gpus": 4, "offload": True}, "offload does not work under FSDP"),
     ],
@@ -87,7 +94,10 @@ def test_the_papers_model_has_the_size_on_record():
         },
         tie_word_embeddings=True,
     )
-    assert size_of(Qwen25VL(config, None, 504, 6)) == PAPER_SIZE
+    assert (
+        size_of(Qwen25VL(config, SimpleNamespace(image_processor=SimpleNamespace()), 504, 6))
+        == PAPER_SIZE
+    )
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -114,3 +124,23 @@ def test_the_sum_for_activations_is_near_what_autograd_keeps(
         size_of(agent.spec.family), agent.backbone, Workload.least(), narrow, tokens, 1
     )
     assert measured == pytest.approx(footprint.activations(recompute=0), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "used"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon"),
+        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_a_containers_or_a_jobs_limit_counts(tmp_path, monkeypatch, line, folder, limit, used):
+    (group := tmp_path / folder / "step").mkdir(parents=True)
+    for place, text in (group, "max"), (group.parent, "5000000"):
+        (place / limit).write_text(f"{text}\n")
+        (place / "memory.stat").write_text(f"file 900\n{used} 1000\n")
+    (tmp_path / "cgroup").write_text(f"2:cpu:/other\n{line}\n")
+    monkeypatch.setattr(host_memory, "ROOT", tmp_path)
+    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "cgroup")
+    assert host_memory.available_on_host() == 4_999_000
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "2")
+    assert host_memory.available_on_host() == 2**21

@@ -25,8 +25,9 @@ from torch.testing import assert_close
 
 from rwm_lit.inference import packed, session
 from rwm_lit.models import attention
+from rwm_lit.rollout.batching import Batcher
 from rwm_lit.training import optimizers
-from rwm_lit.training.targets import sampled_log_probs
+from rwm_lit.training.targets import per_token, sampled_log_probs
 from rwm_lit.utils.offload import Offloaded
 
 LORA = {"lora_rank": 2, "train_vision": False}
@@ -40,8 +41,8 @@ def test_a_captured_step_samples_what_the_plain_one_does(folders, monkeypatch, f
     monkeypatch.setattr(torch.cuda, "CUDAGraph", recorded_graph.RecordedGraph)
     monkeypatch.setattr(torch.cuda, "graph", recorded_graph.capture)
     monkeypatch.setattr(recorded_graph.RecordedGraph, "replays", 0)
-    monkeypatch.setattr(session, "STEPS_PER_CAPTURE", 20)  # so that captures run out
-    monkeypatch.setattr(session, "FEWEST_ROWS_TO_SHRINK", 2)
+    monkeypatch.setattr(session, "SPAN_STEP", 32)  # so that spans run out
+    monkeypatch.setattr(session, "FEWEST_ROWS", 2)
     agent = make_agent(folders[family], backbone=backbone, max_reply_tokens=30)
     plain = ragged_rollout(agent, range(8))
     agent.spec.plan = replace(agent.spec.plan, capture=True)
@@ -53,6 +54,29 @@ def test_a_captured_step_samples_what_the_plain_one_does(folders, monkeypatch, f
     else:
         assert replies(captured) == replies(plain)
         assert_close(sampled_log_probs(captured), sampled_log_probs(plain), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_captured_steps_outlast_an_update_if_the_sampler_does(folders, monkeypatch, keeps):
+    captures = []
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", recorded_graph.RecordedGraph)
+    monkeypatch.setattr(
+        torch.cuda, "graph", lambda *a, **k: captures.append(1) or recorded_graph.capture(*a, **k)
+    )
+    agent = make_agent(folders["qwen"], backbone={**LORA, "precision": "bf16"}, max_reply_tokens=6)
+    agent.spec.plan.capture, agent.spec.plan.keeps_sampler = True, keeps
+    before, first = roll_out(agent, make_runners(agent, range(3))), len(captures)
+    agent.networks.release_sampler()
+    for weight in agent.actor.parameters():
+        if weight.requires_grad:
+            weight.data.normal_(std=0.3)
+    after = roll_out(agent, make_runners(agent, range(3)))
+    assert len(captures) == first * (1 if keeps else 2) > 0
+    assert replies(after) != replies(before)
+    trained = per_token(
+        lambda batch: agent.actor(batch, 0.7)[0], Batcher.of(agent.actor, 4096, after)
+    )
+    assert (trained - sampled_log_probs(after)).abs().mean() < 0.15
 
 
 def test_compiled_blocks_agree_and_serve_new_lengths_without_compiling(folders, monkeypatch):
@@ -178,7 +202,7 @@ def test_converted_moments_continue_as_the_originals_would(first, second):
         return torch.cat([weight.detach().flatten() for weight in weights])
 
     def make(bits):
-        return optimizers.make_optimizer([torch.nn.Parameter(t * 0) for t in trend], bits)
+        return optimizers.make_optimizer(torch.nn.ParameterList(t * 0 for t in trend), bits)
 
     original, converted = make(first), make(second)
     train(original, range(10))

@@ -178,7 +178,7 @@ def test_a_run_has_no_critic_and_resumes_exactly(smoke_run, tmp_path, estimator)
     stored = load(tmp_path / "whole/last.ckpt")
     assert {name.partition(".")[0] for name in stored["state_dict"]} == {"actor", "reference"}
     assert (run.model.critic, len(stored["optimizer_states"])) == (None, 1)
-    assert run.model.spec.plan.checkpoint_bytes < 0.6 * smoke_run.model.spec.plan.checkpoint_bytes
+    assert run.model.spec.plan.disk_bytes < 0.6 * smoke_run.model.spec.plan.disk_bytes
     assert not any("critic" in tag for tag in events(tmp_path / "whole").Tags()["scalars"])
     assert curve(tmp_path / "whole", "scr/scored")[4] > 0
     levels = [episode.level for episode in keep.rollouts[-1]]

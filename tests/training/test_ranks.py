@@ -7,10 +7,10 @@ import subprocess
 import sys
 from itertools import takewhile
 
+import helpers
 import pytest
 import torch
 from helpers import (
-    BRIEF,
     ROOT,
     WEIGHTS,
     corridor,
@@ -25,6 +25,8 @@ from helpers import (
 
 from rwm_lit.export import export
 
+# Muon would magnify the rounding by which two ranks' gradients differ from one's.
+BRIEF = *helpers.BRIEF, "--warm_start.optimizer=adamw", "--warm_start.lr=1e-5"
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 # Seven episodes in mini-batches of three, a row a pass: ranks differ in episodes and passes, and
 # one has nothing in the last mini-batch.
@@ -84,6 +86,14 @@ def runs(tmp_path_factory, folders, smoke_run):
     plus += ["--trainer.max_epochs=4", "--model.ppo.epochs=1", "--data.retry_share=0.5"]
     fit(root / "plus-one", *plus)
     on_two += [[root / "plus-two", *plus]]
+    roomy = [x for x in plus if "token_budget" not in x]
+    sampling = [
+        f"short:{x}" for x in ("validation", "vision", "prefill", "decode", "scr", "lookahead")
+    ]
+    on_two += [[root / "plus-short", *roomy, *sampling]]
+    roomy = [x for x in method if "token_budget" not in x]
+    passes = [f"short:{x}" for x in ("reference", "values", "actor", "critic", "backward")]
+    on_two += [[root / "method-short", *roomy, *passes]]
     groups = [
         *method,
         "--config=conf/method/gigpo.yaml",
@@ -101,6 +111,11 @@ def runs(tmp_path_factory, folders, smoke_run):
         family += ["--model.backbone.precision=fp32"]
         fit(root / f"{name}-one", *family)
         on_two += [[root / f"{name}-two", *family]]
+    warm = [*BRIEF, f"--model.backbone.name={folders['qwen']}", "--model.backbone.precision=fp32"]
+    warm += ["--warm_start.perception_steps=2", "--warm_start.perception_blocks=1"]
+    warm += ["--warm_start.episodes=3", "--trainer.max_epochs=0"]
+    fit(root / "warm-one", *warm)
+    on_two += [[root / "warm-two", *warm]]
     narrow = [*BRIEF, *UNEVEN, f"--model.backbone.name={folders['smolvlm']}", "--ckpt_path=last"]
     narrow += ["--model.backbone.precision=bf16", "--data.val_episodes=1"]
     on_two += [[root / "bf16", *narrow, "--trainer.max_epochs=1"], [root / "bf16", *narrow]]
@@ -140,6 +155,21 @@ def test_groups_that_span_two_ranks_give_the_same_without_a_critic(runs):
 @pytest.mark.parametrize("name", ["mixed", "qwen3", "gemma3"])
 def test_a_rank_that_has_no_pictures_in_a_pass_keeps_step_on_either_path(runs, name):
     assert_same_within_rounding(runs / f"{name}-two", runs / f"{name}-one")
+
+
+@pytest.mark.parametrize("name", ["method", "plus"])
+def test_one_rank_running_out_of_memory_in_each_phase_changes_nothing(runs, name):
+    assert_same_within_rounding(runs / f"{name}-short", runs / f"{name}-one")
+
+
+def test_two_ranks_share_a_warm_start(runs, folders):
+    base = helpers.stock_model(folders["qwen"]).state_dict()
+    one, two = (load(runs / f"warm-{n}/last.ckpt")["state_dict"] for n in ("one", "two"))
+    one, two = (
+        torch.cat([(w[f"actor.model.{k}"] - x).flatten() for k, x in base.items()])
+        for w in (one, two)
+    )
+    assert (one - two).norm() < 0.02 * one.norm()
 
 
 def test_in_bf16_shards_stay_fp32_and_the_sampler_follows_them(runs):
@@ -202,7 +232,7 @@ def test_two_nodes_as_slurm_starts_them(tmp_path):
     assert_same_within_rounding(tmp_path / "two", tmp_path / "one")
 
 
-def test_only_the_first_rank_trains_a_shared_warm_start_and_a_dead_rank_is_one_line(tmp_path):
+def test_two_ranks_train_a_shared_warm_start_and_a_dead_rank_is_one_line(tmp_path):
     job = {"NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "fit"}
     shared = ONE_THREAD | {f"SLURM_{name}": str(value) for name, value in job.items()}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

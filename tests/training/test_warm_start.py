@@ -54,7 +54,7 @@ def test_the_loss_falls(optimizer):
         steps=20, episodes=4, lr=5e-3, optimizer=optimizer, single_turn_share=1
     )
     mixture = Mixture.of_run(agent.spec.contexts, ScorerConfig())
-    losses = list(SupervisedTrainer(agent.actor, mixture, config, seed=0, token_budget=4096))
+    losses = list(SupervisedTrainer(agent.actor, mixture, config, seed=0, plan=agent.spec.plan))
     assert losses[-1] < 0.7 * losses[0]
 
 
@@ -67,7 +67,11 @@ def test_reused_episodes_are_played_once_and_a_resume_meets_the_same_ones(monkey
 
     def course(agent):
         return SupervisedTrainer(
-            agent.actor, Mixture.of_run(agent.spec.contexts, ScorerConfig()), config, 0, 4096
+            agent.actor,
+            Mixture.of_run(agent.spec.contexts, ScorerConfig()),
+            config,
+            0,
+            agent.spec.plan,
         )
 
     whole = list(course(make_agent()))
@@ -99,7 +103,7 @@ def test_each_stage_trains_its_own_blocks_and_encodes_each_picture_once(folders)
         2, 2, 1e-2, perception_steps=6, perception_blocks=1, distinct_episodes=2
     )
     course = SupervisedTrainer(
-        agent.actor, Mixture.of_run(agent.spec.contexts, ScorerConfig()), config, 0, 4096
+        agent.actor, Mixture.of_run(agent.spec.contexts, ScorerConfig()), config, 0, agent.spec.plan
     )
     encoded, blocks = [], agent.spec.family.text_blocks(agent.actor.model)
     agent.actor.model.model.connector.register_forward_hook(lambda *_: encoded.append(1))

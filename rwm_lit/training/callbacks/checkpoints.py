@@ -9,7 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rwm_lit.errors import UserError
-from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Provenance, duplicate
+from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Provenance
 from rwm_lit.training.callbacks.base import agent_of, is_due
 from rwm_lit.training.callbacks.stopping import Stopped, Stopping
 from rwm_lit.training.callbacks.validation import Validation
@@ -63,9 +63,6 @@ class Checkpoints(Checkpoint):
     def _save(self, trainer: Trainer) -> None:
         agent_of(trainer).tensorboard.flush()  # a resume will not log these iterations again
         folder = Path(trainer.default_root_dir)
-        best = self._is_best(trainer)
-        # The best comes first: after a crash between the two, this iteration is run again.
-        trainer.save_checkpoint(folder / (BEST if best else LAST), weights_only=False)
-        if best and trainer.is_global_zero:
-            duplicate(folder / BEST, folder / LAST)
+        best = folder / BEST if self._is_best(trainer) else None
+        trainer.save_checkpoint(folder / LAST, weights_only=False, storage_options=best)
         release_freed_memory()

@@ -1,6 +1,9 @@
 """Stopping between iterations when a signal or a lasting failure asks for it."""
 
+import os
+import shutil
 import signal
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -19,6 +22,18 @@ class Stopped(SystemExit):
     def __init__(self, number: int, first_rank: bool = True) -> None:
         # The first rank's launcher would take another rank's status for a crash, and kill it.
         super().__init__(128 + number if first_rank else 0)
+        self.signal = number
+
+
+def requeue_after(stop: Stopped) -> None:
+    """SLURM's warning of its time limit asks for the job to be queued again."""
+    job, array = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_ARRAY_JOB_ID")
+    if job and stop.signal == signal.SIGUSR1:
+        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else job
+        if shutil.which("scontrol") and subprocess.call(["scontrol", "requeue", job]) == 0:
+            log.info("requeued SLURM job %s", job)
+        else:
+            log.warning("scontrol could not requeue job %s; submit it again", job)
 
 
 class Stopping(Callback):

@@ -1,13 +1,13 @@
 """Runs the warm start, once in a run's life."""
 
-import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from lightning import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
@@ -43,7 +43,7 @@ class WarmStart(Callback):
         return next((file.conventions() for file in files), None)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """This runs before sharding. All ranks train alike, so their number changes nothing."""
+        """This runs before sharding. The number of ranks changes the result only by rounding."""
         agent = agent_of(trainer)
         frozen = [p for p in agent.actor.parameters() if not p.requires_grad]
         thawed = frozen if source_of(agent.backbone).from_scratch else []
@@ -58,8 +58,6 @@ class WarmStart(Callback):
             self._train(trainer, trained, Mixture.of_run(agent.spec.contexts, agent.scorer))
         for parameter in thawed:
             parameter.requires_grad_(False)
-        for parameter in trained.values():
-            distributed.broadcast(parameter.data)  # devices may round differently
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Delete the warm start's own file, since a checkpoint now holds its result."""
@@ -68,18 +66,27 @@ class WarmStart(Callback):
     on_train_end = on_train_epoch_start  # for a run of no iterations
 
     def _train_or_read(self, trainer: Trainer, weights: Weights, file: WarmStartFile) -> None:
-        """Only the first rank trains, since only it saves. The others wait for its file."""
-        agent = agent_of(trainer)
-        while not (trainer.is_global_zero or file.path.exists()):
-            time.sleep(0.1)
-            if stop := stopping_of(trainer).signal:
-                raise Stopped(stop, first_rank=False)
-        with FileLock(f"{file.path}.lock"):  # runs that start side by side wait for the first
-            if file.path.exists():
+        """Runs that start side by side wait for the one whose first rank has the lock."""
+        agent, first_rank, lock = (
+            agent_of(trainer),
+            trainer.is_global_zero,
+            FileLock(f"{file.path}.lock"),
+        )
+        while not distributed.on_any_rank(lock.is_locked):
+            if stop := max(distributed.all_gather(stopping_of(trainer).signal)):
+                raise Stopped(stop, first_rank)
+            with suppress(Timeout):
+                if first_rank:
+                    lock.acquire(timeout=1)
+        try:
+            if distributed.on_any_rank(file.path.exists()):
                 file.read(weights)
             else:
                 self._train(trainer, weights, Mixture.of_all_methods(agent.spec.contexts))
-                file.write(weights, agent.spec.conventions)
+                if first_rank:
+                    file.write(weights, agent.spec.conventions)
+        finally:
+            lock.release()
 
     def _train(self, trainer: Trainer, weights: Weights, mixture: Mixture) -> None:
         agent, first_rank = agent_of(trainer), trainer.is_global_zero
@@ -88,7 +95,7 @@ class WarmStart(Callback):
             mixture,
             self.config,
             agent.seed,
-            agent.spec.plan.token_budget,
+            agent.spec.plan,
             self.demonstrations,
         )
         steps = sft.steps
@@ -102,13 +109,12 @@ class WarmStart(Callback):
             if due or sft.step % max(1, steps // REPORTS) == 0:
                 log.info("warm start %d/%d: loss %.3f", sft.step, steps, fmean(losses))
                 losses.clear()
-            stop = stopping_of(trainer).signal
+            stop = max(distributed.all_gather(stopping_of(trainer).signal))
             if first_rank and (stop or due):
                 self._unfinished.write(weights, agent.spec.conventions, sft.state_dict())
             if due:
                 release_freed_memory()
                 saved = time.monotonic()
-            if stop and first_rank:
-                if trainer.strategy.launcher:  # the ranks that it started have nothing to save
-                    trainer.strategy.launcher.kill(signal.SIGKILL)
-                raise Stopped(stop)
+            if stop:
+                distributed.on_any_rank(True)  # no rank exits before the first has saved
+                raise Stopped(stop, first_rank)

@@ -1,7 +1,8 @@
 """The warm start's supervised training loop."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from rwm_lit.episode import Episode
 from rwm_lit.errors import UserError
 from rwm_lit.inference.images import ImageCache
 from rwm_lit.models.networks import Actor
+from rwm_lit.models.plan import Plan
 from rwm_lit.rewards.scr.scorer import Scorer, Transition
-from rwm_lit.rollout.batching import Batcher, Rollout, TokenSequence
+from rwm_lit.rollout.batching import Batcher, Rollout, TokenSequence, sequences_of
 from rwm_lit.training.warm_start import perception
 from rwm_lit.training.warm_start.dataset import Mixture, RandomPlayDataset
 from rwm_lit.training.warm_start.demonstrations import Demonstration
 from rwm_lit.training.warm_start.muon import BatchedMuon
 from rwm_lit.training.warm_start.perception import FactProbe
+from rwm_lit.utils import distributed
+from rwm_lit.utils.out_of_memory import retrying
 
 RISING_SHARE, FALLING_SHARE = 0.03, 0.4  # of the steps, for the learning rate
 ATTRIBUTION_WEIGHT = 0.1
@@ -30,7 +34,10 @@ KEPT_BYTES = 2**30  # of features
 
 
 class SupervisedTrainer:
-    """Trains the weights that require gradients, a step at a time. It can stop and go on."""
+    """Trains the weights that require gradients, a step at a time. It can stop and go on.
+
+    Every rank plays all of a step's episodes, and computes the gradients of its share.
+    """
 
     def __init__(
         self,
@@ -38,14 +45,14 @@ class SupervisedTrainer:
         mixture: Mixture,
         config: WarmStartConfig,
         seed: int,
-        token_budget: int,
+        plan: Plan,
         demonstrations: Sequence[Demonstration] = (),
     ) -> None:
-        self._actor, self._syllabus, self._config = actor, mixture, config
+        self._actor, self._mixture, self._config = actor, mixture, config
         self._dataset = RandomPlayDataset(
             mixture.contexts, config, seed, actor.family, demonstrations
         )
-        self._budget = token_budget
+        self._plan = plan
         self._probe = FactProbe(actor.family.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)
         self._features: dict[str, Tensor] = {}  # a frozen tower's, for episodes that come again
@@ -55,21 +62,20 @@ class SupervisedTrainer:
         """Yields each step's loss on replies."""
         config = self._config
         while self.step < self.steps:
-            images = ImageCache(self._actor, self._budget, self._features)
             if (step := self.step - config.perception_steps) < 0:
-                loss = self._perception_step(images)
+                loss = retrying(self._perception_step, self._shrink)
                 self._update(self.step, config.perception_steps, config.lr)
             else:
                 after_perception = config.perception_steps > 0
                 frozen = config.perception_blocks * after_perception
                 with perception.first_blocks_frozen(self._actor, frozen):
-                    loss = self._reply_step(step, images)
+                    loss = retrying(partial(self._reply_step, step), self._shrink)
                 share = LATER_SHARE if after_perception else 1
                 self._update(step, config.steps, config.lr * share)
             size = next((x.nbytes for x in self._features.values()), 1)
             while len(self._features) * size > (KEPT_BYTES if config.distinct_episodes else 0):
                 self._features.popitem()
-            yield loss
+            yield sum(distributed.all_gather(loss))
 
     def state_dict(self) -> dict[str, Any]:
         """Everything that resuming needs, apart from the actor's weights."""
@@ -87,10 +93,10 @@ class SupervisedTrainer:
         for optimizer, stored in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(stored)
 
-    def _perception_step(self, images: ImageCache) -> float:
+    def _perception_step(self) -> float:
         """Train the first blocks on beliefs. Every other step adds full replies and attribution."""
-        actor, mixture, whole = self._actor, self._syllabus, self.step % 2
-        first = self.step * DRAWS_PER_PERCEPTION_STEP
+        actor, mixture, whole = self._actor, self._mixture, self.step % 2
+        images, first = self._images(), self.step * DRAWS_PER_PERCEPTION_STEP
         draws = [
             self._dataset(first + i, single_turn=False) for i in range(DRAWS_PER_PERCEPTION_STEP)
         ]
@@ -103,11 +109,14 @@ class SupervisedTrainer:
             for scorer in mixture.scorers_at(self.step // 2, task):
                 examples += [_attribution_example(scorer, e, rng, True) for e in rollout.episodes]
         parts: list[tuple[Batcher, Tensor | None]] = [
-            *((Batcher.of(actor, self._budget, r), self._probe.labels(r)) for r in rollouts),
-            (Batcher(actor, self._budget, [examples], images), None),
+            *(
+                (self._batcher(map(sequences_of, r.episodes), images), self._probe.labels(r))
+                for r in rollouts
+            ),
+            (self._batcher(([example] for example in examples), images), None),
         ]
         batches = [(batch, labels) for batcher, labels in parts for batch in batcher.batches()]
-        ids, total = torch.cat([batch.generated_ids for batch, _ in batches]), 0.0
+        ids, total = torch.cat([batcher.generated_ids() for batcher, _ in parts]), 0.0
         blocks, vocabulary = self._config.perception_blocks, ids.unique()
         for batch, labels in batches:
             loss, states = perception.early_exit_loss(actor, batch, blocks, vocabulary)
@@ -117,8 +126,8 @@ class SupervisedTrainer:
             (loss / len(ids)).backward()
         return total / len(ids)
 
-    def _reply_step(self, step: int, images: ImageCache) -> float:
-        config, mixture = self._config, self._syllabus
+    def _reply_step(self, step: int) -> float:
+        config, mixture, images = self._config, self._mixture, self._images()
         formats = len(mixture.contexts) // len(mixture.scorers)
         draw = config.perception_steps * DRAWS_PER_PERCEPTION_STEP + step
         played, rng = self._dataset(draw, step < config.single_turn_share * config.steps)
@@ -137,7 +146,9 @@ class SupervisedTrainer:
         tokens = sum(len(turn.reply.ids) for rollout in rollouts for turn in rollout.turns())
         for rollout in rollouts:
             labels = self._probe.labels(rollout)
-            for batch in Batcher.of(actor, self._budget, rollout).batches():
+            for batch in self._batcher(
+                map(sequences_of, rollout.episodes), rollout.images
+            ).batches():
                 with actor.autocast():
                     states = actor.states(batch)
                     loss = -actor.score(states, batch.generated_ids, temperature=1.0)[0].sum()
@@ -147,13 +158,26 @@ class SupervisedTrainer:
         return total / tokens
 
     def _learn_attribution(self, examples: list[TokenSequence], images: ImageCache) -> None:
-        questions = Batcher(self._actor, self._budget, [examples], images)
+        questions = self._batcher(([example] for example in examples), images)
         for batch in questions.batches():
             loss = -self._actor(batch, temperature=1.0)[0].sum()
             (ATTRIBUTION_WEIGHT * loss / questions.generated()).backward()
 
+    def _images(self) -> ImageCache:
+        return ImageCache(self._actor, self._plan.token_budget, self._features)
+
+    def _batcher(self, groups: Iterable[list[TokenSequence]], images: ImageCache) -> Batcher:
+        own = set(distributed.local_part(range(len(listed := list(groups)))))
+        return Batcher(self._actor, self._plan.token_budget, listed, images, own)
+
+    def _shrink(self) -> bool:
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
+        return self._plan.shrink_passes()
+
     def _update(self, step: int, steps: int, peak: float) -> None:
         """One optimizer step. Each stage has its own warm-up and decay."""
+        distributed.sum_gradients([*self._actor.parameters(), *self._probe.parameters()])
         if not nn.utils.clip_grad_norm_(self._actor.parameters(), 1.0).isfinite():
             raise UserError(f"the warm start diverged at step {self.step}; lower warm_start.lr")
         rising = (step + 1) / (RISING_SHARE * steps)
