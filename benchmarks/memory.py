@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 from iteration import PRESETS, prepare, quiet
 from lightning import Callback
-from workload import WORKLOADS, model_folder
+from workload import WORKLOADS, Workload, model_folder
 
 from rwm_lit.episode import Reply
 from rwm_lit.models.memory import Footprint
@@ -24,6 +24,12 @@ from rwm_lit.rollout.batching import sequences_of
 from rwm_lit.utils import allocator
 
 SAMPLED = 4  # tokens a reply. They are then filled up to the limit, which the plan assumes.
+UPDATED = 4  # episodes. The others only fill the rollout's passes, and have one turn.
+
+
+class Short(Workload):
+    def reply_lengths(self, size: str) -> list[list[int]]:
+        return [[SAMPLED] * (4 if i < UPDATED else 1) for i in range(self.episodes)]
 
 
 class Peaks(Callback):
@@ -37,7 +43,8 @@ class Peaks(Callback):
     def on_train_batch_start(self, trainer, agent, rollout, _) -> None:
         self.found["rollout"] = self._take()
         rows = [row for episode in rollout.episodes for row in sequences_of(episode)]
-        self.cached = len(rows) * max(len(row.prefix + row.ids) for row in rows)
+        self.cached = len(rows) * min(len(row.prefix + row.ids) for row in rows)
+        del rollout.episodes[UPDATED:]
         for turn in rollout.turns():
             turn.reply = Reply([9] * self._limit, [-12.0] * self._limit, turn.reply.text)
 
@@ -68,7 +75,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cpu")
     parser.add_argument("--weights", choices=PRESETS, default="full")
     parser.add_argument("--workload", choices=["standard", "full-yaml"], default="standard")
-    parser.add_argument("--episodes", type=int, default=4)
+    parser.add_argument("--episodes", type=int, default=64)
     args, options = parser.parse_known_args()
     quiet()
     allocator.LIBC.mallopt(
@@ -76,9 +83,9 @@ def main() -> None:
     )  # so that what is freed leaves the set
     workload = replace(WORKLOADS[args.workload], episodes=args.episodes)
     limit = workload.reply_tokens[1]
-    options = ["--trainer.max_epochs=2", f"--model.sampling.max_reply_tokens={limit}", *options]
+    options = ["--trainer.max_epochs=2", *options]
     with model_folder(args.size, args.device) as folder:
-        short = replace(workload, reply_tokens=(SAMPLED, SAMPLED))
+        short = Short(**vars(workload))
         run = prepare(folder, args.size, args.device, args.weights, short, options)
         allocator.release_freed_memory()
         run.trainer.callbacks.append(peaks := Peaks(args.device, limit))

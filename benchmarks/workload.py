@@ -61,15 +61,12 @@ WORKLOADS = {
 }
 
 
-# The 3B model's width with few layers, and its depth with a small width.
+# The 3B model's width with few layers, and the least that has its structure.
 stock_step.SIZES["3b-shallow"] = stock_step.SIZES["3b"] | {"layers": 2, "vit": (2, 1280, 3420, 16)}
-stock_step.SIZES["3b-narrow"] = {
-    "hidden": 256,
+stock_step.SIZES["one-block"] = stock_step.SIZES["toy"] | {
     "mlp": 32,
-    "layers": 36,
-    "heads": 2,
-    "vocab": 512,
-    "vit": (32, 32, 32, 2),
+    "layers": 1,
+    "vit": (1, 32, 32, 2),
 }
 
 

@@ -1,7 +1,7 @@
 # RWM-Plus on FrozenLake with the published SmolVLM-256M and LoRA, sized for two CPU cores.
 extends: [plus.yaml, env/frozenlake.yaml, model/smolvlm.yaml]
 trainer:
-  max_epochs: 24
+  max_epochs: 22
   check_val_every_n_epoch: 6
 data:
   episodes: 32
@@ -19,6 +19,9 @@ model:
     kl_weight: 0
   ppo:
     mini_batch: 4
+    steady_iterations: 17 # beliefs are noisy at the full rate
+    decay_iterations: 2
+    final_lr_share: 0.15
     epochs: 1
 warm_start:
   perception_steps: 1400

@@ -433,6 +433,7 @@ class PPOConfig:
         max_grad_norm: Gradients are scaled down to this norm.
         weight_decay: AdamW's.
         final_lr_share: Learning rates fall in a line to this share of their first value.
+        steady_iterations: The fall starts after so many iterations.
         decay_iterations: The iterations that the fall takes.
     """
 
@@ -445,6 +446,7 @@ class PPOConfig:
     max_grad_norm: Positive = 1.0
     weight_decay: NonNegative = 0.01
     final_lr_share: Share = 1.0
+    steady_iterations: Natural = 0
     decay_iterations: Count = 300
 
 

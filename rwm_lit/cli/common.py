@@ -111,7 +111,6 @@ def quiet_libraries() -> None:
 
     for library in "lightning.pytorch", "lightning.fabric":
         logging.getLogger(library).setLevel(logging.WARNING)
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a kernel that is not used
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", "Found .* in eval mode")  # that is how dropout is kept off
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch

@@ -63,16 +63,16 @@ class Footprint:
 
     def sampling(self, savings: Savings) -> float:
         """The bytes during a rollout, without the KV cache, which gets what is left."""
-        idle = 0 if savings.offload else self._state(savings)
+        idle = 0 if savings.offload else self.idle_state(savings)
         copy = self._trained * self.itemsize if self.itemsize < 4 or self.ranks > 1 else 0
         text, vision, tokens = self.size.text, self.size.vision, self._pass_tokens
         patches = self.token_budget * PATCHES_PER_BUDGETED_TOKEN
-        one_block = max(tokens * self._block(text), patches * self._block(vision))
-        return self._weights + idle + copy + one_block + self._logits
+        passing = max(tokens * self._block(text), patches * self._block(vision), self._logits / 2)
+        return self._weights + idle + copy + passing
 
     def update(self, savings: Savings) -> float:
         """The bytes during an update, when one network at a time has gradients."""
-        idle = 0 if savings.offload else self._state(savings) - self._moments(savings)
+        idle = 0 if savings.offload else self.idle_state(savings) - self._moments(savings)
         gradients = 4 * self._trained / self.ranks
         working: float
         if self.ranks == 1:
@@ -113,7 +113,7 @@ class Footprint:
         """What a GPU run keeps in host memory: a part that is being saved, or offloaded state."""
         if self.ranks > 1:
             return self._moments(savings) * self.ranks
-        return PINNED_EXCESS * self._state(savings) * savings.offload
+        return PINNED_EXCESS * self.idle_state(savings) * savings.offload
 
     @property
     def cache_per_token(self) -> int:
@@ -161,7 +161,7 @@ class Footprint:
     def _learners(self) -> int:
         return 2 if self.workload.critic else 1
 
-    def _state(self, savings: Savings) -> float:
+    def idle_state(self, savings: Savings) -> float:
         """What may wait on the host: the reference, and each trained network's moments."""
         return self._reference + self._learners * self._moments(savings)
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the estimate misses
 FEWEST_TOKENS = 64
 LARGEST_FILE = 2**31  # a larger checkpoint is written in shards
-RECOMPUTE_SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
+RECOMPUTE_SHARES = [eighths / 8 for eighths in range(9)]
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ def _choices(engine: EngineConfig, machine: Machine) -> Iterator[Savings]:
     for bits in _or_else(engine.optimizer_bits, [32] if machine.sharded else [32, 8]):
         on_one_gpu = machine.device.type == "cuda" and not machine.sharded
         may_offload = on_one_gpu and (bits == 8 or engine.optimizer_bits == 32)
-        for share in _or_else(engine.recompute, list(RECOMPUTE_SHARES)):
+        for share in _or_else(engine.recompute, RECOMPUTE_SHARES):
             for offload in _or_else(engine.offload, [False, True] if may_offload else [False]):
                 yield Savings(bits, share, offload)
 

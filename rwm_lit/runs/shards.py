@@ -99,7 +99,7 @@ def only_policy(index: Mapping[str, Any]) -> dict[str, Any]:
 def first_damaged(index: Mapping[str, Any], folder: Path) -> Path | None:
     for part in index.get(FOLDER, {}).values():
         for name, expected in part["checksums"].items():
-            path = folder / FOLDER / part["folder"] / name
+            path: Path = folder / FOLDER / part["folder"] / name
             if not path.is_file() or _checksum(path) != expected:
                 return path
     return None

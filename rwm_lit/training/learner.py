@@ -28,7 +28,7 @@ class Learner:
     def step(self, wrapped: Any, iteration: int) -> dict[str, float]:
         """`wrapped` is Lightning's wrapper of the optimizer, which calls its hooks."""
         ppo, (group,) = self._ppo, self.optimizer.param_groups
-        fallen = min(1.0, iteration / ppo.decay_iterations)
+        fallen = min(1.0, max(0, iteration - ppo.steady_iterations) / ppo.decay_iterations)
         group["lr"] = self._rate * (1 - fallen * (1 - ppo.final_lr_share))
         group["weight_decay"] = ppo.weight_decay
         # The norm is over all shards, so every rank decides alike.

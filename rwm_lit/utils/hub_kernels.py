@@ -1,6 +1,7 @@
 """Keeps our dependencies from fetching code from the hub."""
 
 import importlib
+import logging
 import os
 import sys
 from functools import cache
@@ -15,6 +16,7 @@ def disable() -> None:
 @cache
 def bitsandbytes() -> Any:
     """Import it, which is slow. On some CPUs it would download a kernel that is not used here."""
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # or it would say that it misses it
     kernels = sys.modules.get("kernels")
     sys.modules["kernels"] = None  # type: ignore[assignment]
     try:

@@ -169,8 +169,10 @@ def test_a_new_learning_rate_takes_effect_on_resume_and_is_recorded(tmp_path, ca
 
 def test_learning_rates_fall_in_a_line(tmp_path):
     decay = "--model.ppo.final_lr_share=0.2", "--model.ppo.decay_iterations=2"
-    fit(tmp_path, *BRIEF, *decay, "--trainer.max_epochs=4")
-    assert list(curve(tmp_path, "lr/critic").values()) == pytest.approx([1e-5, 6e-6, 2e-6, 2e-6])
+    fit(tmp_path, *BRIEF, *decay, "--model.ppo.steady_iterations=1", "--trainer.max_epochs=5")
+    assert list(curve(tmp_path, "lr/critic").values()) == pytest.approx(
+        [1e-5, 1e-5, 6e-6, 2e-6, 2e-6]
+    )
 
 
 def test_the_best_checkpoint_is_the_best_validations(tmp_path, monkeypatch):
