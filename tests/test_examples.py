@@ -8,8 +8,11 @@ import sys
 import pytest
 from helpers import BRIEF, ROOT, Keep, curve, fit
 
+from rwm_lit.config import SimulatorConfig
 from rwm_lit.envs import gym_task
+from rwm_lit.envs.mix import Mix
 from rwm_lit.play import play as play_command
+from rwm_lit.setup.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -41,3 +44,14 @@ def test_the_script_with_its_own_reward(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/own_reward.py"), run_name="__main__")
     assert curve(tmp_path, "reward/brevity")[2] < 0
     assert re.search(r"success: [01]\.\d+\naction: \w+", capsys.readouterr().out)
+
+
+def test_rooms_that_only_look_alike_at_first_count_as_unseen():
+    env = Settings(["--config=examples/babyai.yaml"]).datamodule.env
+    task = Mix(env, SimulatorConfig(workers=0)).first
+    starts = [
+        {task._course(0, int(x)) for x in task.distinct_levels(s, 128)} for s in ("val", "train")
+    ]
+    assert starts[0] & starts[1]
+    assert not task.repeats_training(task.distinct_levels("val", 128))
+    assert task.repeats_training([*task.distinct_levels("val", 8), "3"])

@@ -27,6 +27,7 @@ FORMAT_1_FIRST_SEEDS = {"train": 0, "val": 2**31, "test": 2**31 + 2**30}
 OPENENV = "rwm_lit/OpenEnv-v0"
 SLOW_WAIT = 0.01  # seconds in a call; an environment that waits longer steps in many threads
 FLOOR_EPISODES, SLOW_FLOOR_EPISODES = 512, 32
+PROBED_STEPS = 32
 PROBED_STARTS = 256  # of training, to find out whether held-out seeds give the same ones
 
 
@@ -127,16 +128,26 @@ class GymTask(Task):
         return f"{self.name} {level}"
 
     def repeats_training(self, levels: Sequence[str]) -> bool:
-        """An environment with few starts gives its training starts for held-out seeds too."""
+        """An environment with few starts gives its training starts for held-out seeds too.
+
+        Levels that are partly hidden may look alike at first. A few such are told apart by playing.
+        """
         if not self.config.repeatable:
             return True
         count = SLOW_FLOOR_EPISODES if self.slow else PROBED_STARTS
+        sides: Sequence[list[int]] = [int(level) for level in levels[:count]], list(range(count))
         with ThreadPoolExecutor(max(1, self.threads)) as pool:
-            start = partial(
-                pool.map if self.threads else map,
-                lambda seed: self._trial(int(seed), False, False)[0],
-            )
-            return not set(start(levels[:count])).isdisjoint(start(range(count)))
+            each = pool.map if self.threads else map
+            for steps in 0, PROBED_STEPS:
+                own, trained = (list(each(partial(self._course, steps), seeds)) for seeds in sides)
+                alike = set(own) & set(trained)
+                if 2 * sum(course in alike for course in own) > len(own):
+                    return True
+                sides = tuple(
+                    [seed for seed, course in zip(*side, strict=True) if course in alike]
+                    for side in zip(sides, (own, trained), strict=True)
+                )
+        return bool(alike)
 
     def sampled_baselines(self) -> Mapping[str, tuple[Task, int]]:
         blind, episodes = copy.copy(self), SLOW_FLOOR_EPISODES if self.slow else FLOOR_EPISODES
@@ -150,7 +161,21 @@ class GymTask(Task):
     def _training_level(self, seed: int) -> str:
         return str(seed % self._first_seeds["val"])
 
-    def _trial(self, seed: int, fresh: bool, step: bool = True) -> tuple[Hashable, float, float]:
+    def _course(self, steps: int, seed: int) -> Hashable:
+        """What a level shows under one fixed sequence of actions."""
+        env, rng = self.make_env("train"), np.random.default_rng(0)
+        try:
+            seen = [env.reset(seed=seed, options={"level": str(seed)})[1]["truth"].state]
+            while len(seen) <= steps:
+                *_, ended, cut, info = env.step(self.actions.steps(self.random_action(env, rng))[0])
+                seen.append(info["truth"].state)
+                if ended or cut:
+                    break
+            return tuple(seen)
+        finally:
+            self.release(env)
+
+    def _trial(self, seed: int, fresh: bool) -> tuple[Hashable, float, float]:
         """A seed's start, and the seconds that a reset and a step waited."""
         env = self.make_env("train")
         try:
@@ -159,10 +184,7 @@ class GymTask(Task):
                 self.actions = actions_from(first["actions"])
             if not frames and not first["text"] and self.config.images == []:
                 raise UserError(f"{self.name} shows no text; name keys of it in data.env.text")
-            if step:
-                env.step(
-                    self.actions.steps(self.random_action(env, np.random.default_rng(seed)))[0]
-                )
+            env.step(self.actions.steps(self.random_action(env, np.random.default_rng(seed)))[0])
             return first["truth"].state, first["waited"], env.info["waited"]
         finally:
             self.release(env)

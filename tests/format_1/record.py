@@ -78,6 +78,8 @@ def main():
     shutil.copy(root / "run/last.ckpt", HERE)
     evaluate([str(root / "run"), *EVALUATION, f"--out={root / 'result.json'}"])
     shutil.copy(root / "result.json", HERE)
+    first = (root / "result.episodes.jsonl").read_text().partition("\n")[0]
+    (HERE / "result.episodes.jsonl").write_text(first + "\n")
     export([str(root / "run"), f"--out={root / 'export'}"])
     shutil.copy(root / "export/prompts.json", HERE)
     FitCLI([*fit, "--trainer.max_epochs=3"]).fit()

@@ -15,6 +15,7 @@ from rwm_lit.export import export
 from rwm_lit.models.conventions import Conventions
 from rwm_lit.report import report
 from rwm_lit.setup.trainer import FitCLI
+from rwm_lit.view import view
 
 EXPECTED = json.loads((HERE / "expected.json").read_text())
 LAKE = "--config=conf/env/frozenlake.yaml", "--data.env.tile_pixels=8"
@@ -73,3 +74,11 @@ def test_its_exports_old_and_new_are_never_scored_on_its_training_levels(tmp_pat
 def test_its_results_are_reported(capsys):
     report([str(HERE / "result.json")])
     assert "RWM-Full" in capsys.readouterr().out
+
+
+def test_its_episodes_are_viewed(tmp_path):
+    view([str(HERE / "result.json"), f"--out={tmp_path / 'page.html'}"])
+    page = (tmp_path / "page.html").read_text()
+    episode = json.loads((HERE / "result.episodes.jsonl").read_text())
+    assert episode["turns"][0]["frame"].partition(",")[2] in page
+    assert json.dumps(episode["level"])[1:-1] in page

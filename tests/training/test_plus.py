@@ -320,3 +320,19 @@ def test_attribution_teaches_the_question_that_the_runs_scorer_asks():
     (loss,) = auxiliary_losses(rollout, config, scorer, agent.spec.contexts, batcher, None)
     (batch,) = loss.batcher.batches()
     assert agent.spec.chat.decode(batch.generated_ids.tolist()) == "-5, -5, 5, -5"
+
+
+def test_grounding_asks_the_question_that_scr_asks(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "rwm_lit.training.grounding.attribution_sequences",
+        lambda _, scorer, __: asked.append(scorer.config.source) or [],
+    )
+    fit(
+        tmp_path,
+        *BRIEF,
+        "--model.grounding.attribution=1",
+        "--scr.scorer.source=generated",
+        "--trainer.max_epochs=1",
+    )
+    assert set(asked) == {"generated"}
