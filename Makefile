@@ -6,7 +6,7 @@ SYSTEM_PACKAGES := libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libvulkan1 vulkan
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: install quickstart quickstart-pretrained test test-pretrained test-browser test-openenv simulators test-simulators lint benchmark-gpu benchmark-trl
+.PHONY: install quickstart quickstart-pretrained test test-scale test-pretrained test-browser test-openenv simulators test-simulators lint benchmark-gpu benchmark-trl
 
 install: $(READY)
 
@@ -24,7 +24,10 @@ quickstart-pretrained: $(READY)
 	$(BIN)/python -m rwm_lit.fit --config conf/pretrained.yaml --ckpt_path last $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile -m 'not download and not browser and not simulator and not openenv'
+	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile -m 'not download and not browser and not simulator and not openenv and not scale'
+
+test-scale: $(READY)
+	$(BIN)/python -m pytest -m scale
 
 test-pretrained: $(READY)
 	$(BIN)/python -m pytest -m download

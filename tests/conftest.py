@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import pytest
@@ -7,11 +8,16 @@ from helpers import fit
 from hypothesis import settings
 
 from rwm_lit.envs.grid.task import GridTask
+from rwm_lit.envs.gym_task import GymTask
+from rwm_lit.models import sources
 from rwm_lit.setup import prepare
+from rwm_lit.utils.allocator import keep_freed_memory
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # at these sizes threads mostly wait for each other
+keep_freed_memory()  # as the commands do
+gc.freeze()  # or every collection would go through all of torch and transformers
 
 
 @pytest.fixture(scope="session")
@@ -37,7 +43,7 @@ def smoke_run(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def samples_drawn_once():
     """Nearly every test builds `tiny` for the same two tasks, from the same random play."""
-    draw, drawn = prepare.draw_samples, {}
+    draw, fit_state, drawn, states = prepare.draw_samples, sources.fit_processor_state, {}, {}
 
     def cached(prompts, forms, many):
         task = prompts.task
@@ -48,6 +54,14 @@ def samples_drawn_once():
             drawn[key] = draw(prompts, forms, many)
         return drawn[key]
 
+    def cached_state(samples, patterns):
+        key = *samples.texts, *map(id, samples.frames), *patterns
+        if key not in states:
+            states[key] = fit_state(samples, patterns), samples  # which keeps the ids taken
+        return states[key][0]
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "draw_samples", cached)
+        patch.setattr(GymTask, "sample_turns", 96)  # others' environments draw slowly
+        patch.setattr(sources, "fit_processor_state", cached_state)
         yield

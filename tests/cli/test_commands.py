@@ -69,7 +69,7 @@ def test_the_doctor_gives_a_fix_for_each_failure(folders, tmp_path, monkeypatch,
 
     assert "did you mean model.actor_lr" in failures("--model.actor_lrr=1")
     assert "use trainer.max_epochs" in failures("--trainer.max_steps=1")
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=24e9))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=24e9))
     assert re.search("memory .* needs at least .*smolvlm.yaml", failures("--config=conf/full.yaml"))
     model = shutil.copytree(folders["qwen"], tmp_path / "model")
     (model / "model.safetensors").unlink()

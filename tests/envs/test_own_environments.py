@@ -8,6 +8,7 @@ import pytest
 from helpers import BRIEF, ROOT, cli, curve, events, fit
 
 from rwm_lit.config import EnvConfig, RewardConfig
+from rwm_lit.envs import gym_task
 from rwm_lit.envs.mix import make_task
 from rwm_lit.episode import Reply
 from rwm_lit.errors import UserError
@@ -22,6 +23,7 @@ CLIFFS, ROOM = (f"--config={ROOT}/examples/{name}.yaml" for name in ("cliffwalki
 CLASS = "--data.env.task=examples.empty_room.EmptyRoom"
 QUICK = "--config=conf/smoke.yaml", "--model.repeat_format=false", "--data.env.max_turns=3"
 QUICK += "--warm_start.steps=70", "--data.env.size=4", "--trainer.max_epochs=1"
+QUICK += "--data.simulators.workers=0", "--warm_start.distinct_episodes=48"
 
 
 def played(task, *actions):
@@ -48,7 +50,8 @@ def test_cliffwalking_is_played_by_its_own_rules():
     assert (stuck.over, stuck.episode.success) == (True, False)
 
 
-def test_cliffwalking_trains_with_scr_and_no_python(tmp_path):
+def test_cliffwalking_trains_with_scr_and_no_python(tmp_path, monkeypatch):
+    monkeypatch.setattr(gym_task, "PROBED_STARTS", 8)
     fit(tmp_path, CLIFFS, *QUICK)
     assert curve(tmp_path, "action/valid")[1] > 0.5
     assert curve(tmp_path, "scr/scored")[1] > 0

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 from chat_server import chat_server
 
@@ -64,8 +65,13 @@ def test_ctrl_c_stops_a_stalled_evaluation(tmp_path):
             "endpoint:x",
             f"--base_url={server.url}",
         ]
-        with subprocess.Popen([*command, "--episodes=2"], cwd=tmp_path) as process:
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen([*command, "--episodes=2"], cwd=tmp_path, preexec_fn=listen)
+        try:
             assert called.wait(90)
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130
-        never.set()
+        finally:
+            process.kill()
+            never.set()

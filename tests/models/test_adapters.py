@@ -94,12 +94,9 @@ def test_an_exported_adapter_holds_the_earlier_one_too_and_loads_in_peft(folders
     assert_same_policy(
         agent, peft.PeftModel.from_pretrained(stock_model(folders[name]), tmp_path / "out")
     )
-    assert (
-        evaluate(
-            tmp_path / "out", settings={"model.sampling.val_max_reply_tokens": 2}, episodes=2
-        ).iteration
-        == 1
-    )
+    short = {"model.sampling.val_max_reply_tokens": 2}
+    result = evaluate(tmp_path / "out", settings=short, episodes=2, out=tmp_path / "result.json")
+    assert result.iteration == 1
 
 
 def test_an_adapter_that_would_not_be_the_whole_policy_is_refused(folders, tmp_path):

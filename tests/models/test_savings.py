@@ -79,6 +79,7 @@ def test_captured_steps_outlast_an_update_if_the_sampler_does(folders, monkeypat
     assert (trained - sampled_log_probs(after)).abs().mean() < 0.15
 
 
+@pytest.mark.scale
 def test_compiled_blocks_agree_and_serve_new_lengths_without_compiling(folders, monkeypatch):
     """With the tracing but not the code generation, which benchmarks/agreement.py adds."""
     compile_ = torch.compile

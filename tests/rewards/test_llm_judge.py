@@ -21,7 +21,7 @@ from rwm_lit.config import EndpointConfig, EnvConfig
 from rwm_lit.envs.mix import Mix, make_task
 from rwm_lit.episode import Place, Reply
 from rwm_lit.errors import UserError
-from rwm_lit.inference import engine
+from rwm_lit.inference import packed
 from rwm_lit.inference.endpoint import FAILURES_TO_GIVE_UP, Endpoint
 from rwm_lit.rewards.judge.llm_reader import LLMReader
 from rwm_lit.rewards.judge.reward import Judge
@@ -121,7 +121,7 @@ def test_a_lasting_failure_stops_the_run_with_a_checkpoint_and_the_key_is_nowher
         texts = [reply("Up", f"belief {next(numbers) % 3} {i}", "") for i in range(len(hidden))]
         return [Reply(ids := chat.reply(text), [-1.0] * len(ids), text) for text in texts]
 
-    monkeypatch.setattr(engine, "sample", sample)
+    monkeypatch.setattr(packed, "sample", sample)
     caplog.set_level("INFO")
     with chat_server(lambda request: 401 if "belief" in text_of(request) else RIGHT) as server:
         args = *BRIEF, "--judge.reader=llm", f"--judge.endpoint.base_url={server.url}"

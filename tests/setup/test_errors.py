@@ -116,7 +116,7 @@ def test_a_users_callbacks_join_ours(tmp_path):
 
 @pytest.mark.usefixtures("no_weights")
 def test_the_papers_preset_is_refused_on_a_small_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=24e9))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=24e9))
     with pytest.raises(UserError, match=r"at least \d\d GB.* has 24 GB.*conf/quickstart.yaml"):
         fit(tmp_path / "run")
     assert not (tmp_path / "run").exists()
@@ -127,7 +127,7 @@ def test_the_papers_preset_is_refused_on_a_small_machine(tmp_path, monkeypatch):
     [
         ("model.safetensors", None, "safetensors"),
         ("model.safetensors", "cut short", "cannot load model"),
-        ("chat_template.json", None, "no chat template"),
+        ("chat_template.json", None, "needs a chat template"),
         ("config.json", '{"model_type": "gpt2"}', "is a gpt2"),
     ],
 )

@@ -20,7 +20,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from rwm_lit.episode import Reply
 from rwm_lit.errors import UserError
 from rwm_lit.evaluation.names import method_name
-from rwm_lit.inference import engine
+from rwm_lit.inference import packed
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.setup.settings import Settings
 from rwm_lit.setup.trainer import FitCLI
@@ -245,7 +245,7 @@ def test_no_reply_crashes_a_run(tmp_path, monkeypatch):
             for ids in written
         ]
 
-    monkeypatch.setattr(engine, "sample", sample)
+    monkeypatch.setattr(packed, "sample", sample)
     fit(tmp_path, *BRIEF)
     assert 0 < curve(tmp_path, "action/valid")[2] < 1
     assert curve(tmp_path, "scr/scored")[2] > 0

@@ -25,6 +25,8 @@ from helpers import (
 
 from rwm_lit.export import export
 
+pytestmark = pytest.mark.scale
+
 # Muon would magnify the rounding by which two ranks' gradients differ from one's.
 BRIEF = *helpers.BRIEF, "--warm_start.optimizer=adamw", "--warm_start.lr=1e-5"
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -104,6 +106,7 @@ def runs(tmp_path_factory, folders, smoke_run):
     on_two += [[root / "groups-two", *groups]]
     mixed = [*BRIEF, *UNEVEN, *options_for(corridor({"images": ["views"], "max_turns": 1}))]
     mixed += ["--data.simulators.workers=0", "--model.actor_lr=1e-4"]
+    mixed += ["--model.advantages.token_gamma=0.9"]  # or equal rewards would leave only rounding
     fit(root / "mixed-one", *mixed)
     on_two += [[root / "mixed-two", *mixed]]
     for name in "qwen3", "gemma3":

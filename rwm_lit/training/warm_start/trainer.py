@@ -53,7 +53,9 @@ class SupervisedTrainer:
             mixture.contexts, config, seed, actor.family, demonstrations
         )
         self._plan = plan
-        self._probe = FactProbe(actor.family.text_config.hidden_size).to(actor.device)
+        with torch.random.fork_rng(devices=[]):  # starting several ranks resets torch's generator
+            torch.default_generator.manual_seed(seed)
+            self._probe = FactProbe(actor.family.text_config.hidden_size).to(actor.device)
         self._optimizers = _optimizers(actor, self._probe, config)
         self._features: dict[str, Tensor] = {}  # a frozen tower's, for episodes that come again
         self.step, self.steps = 0, config.perception_steps + config.steps
