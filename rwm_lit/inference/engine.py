@@ -63,14 +63,8 @@ class Engine(ABC):
     def batches(self, items: Sequence[T], longest: int, most: int = 0) -> Iterator[Sequence[T]]:
         """Even batches whose KV cache fits if every sequence grows to `longest` tokens."""
         fitting = self.plan.cache_tokens // (longest + SPAN_STEP)
-        count = math.ceil(
-            len(items)
-            / max(
-                1,
-                min(most or self.plan.parallel_episodes, fitting, len(items))
-                >> self.plan.sampling_cuts,
-            )
-        )
+        rows = min(most or self.plan.parallel_episodes, fitting, len(items))
+        count = math.ceil(len(items) / max(1, rows >> self.plan.sampling_cuts))
         size = math.ceil(len(items) / count) if items else 1
         return (items[start : start + size] for start in range(0, len(items), size))
 

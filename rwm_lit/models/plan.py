@@ -23,6 +23,7 @@ T = TypeVar("T")
 USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the estimate misses
 FEWEST_TOKENS = 64
 LARGEST_FILE = 2**31  # a larger checkpoint is written in shards
+CPU_CACHE_BYTES = 2**27
 RECOMPUTE_SHARES = [eighths / 8 for eighths in range(9)]
 
 
@@ -81,6 +82,17 @@ class Plan:
         self.sampling_cuts += 1
         rows = self.parallel_episodes >> self.sampling_cuts
         return _announced(rows > 0, f"up to {rows} episodes side by side")
+
+    def side_by_side(self, prompt_tokens: int) -> int:
+        """The most episodes to play at once, if the prompts of each can add up to so many tokens.
+
+        On a CPU, further rows gain nothing once their cache is larger than the weights.
+        """
+        if self.machine.device.type != "cpu":
+            return self.parallel_episodes
+        worthwhile = max(CPU_CACHE_BYTES, self.footprint.sampling(self.savings))
+        rows = int(worthwhile / (prompt_tokens * self.footprint.cache_per_token))
+        return max(1, min(rows, self.parallel_episodes))
 
     @property
     def sampling_budget(self) -> int:

@@ -47,8 +47,9 @@ class ModelPlayer(Player[EpisodeRunner]):
         """As many episodes of one task as the KV cache holds."""
         for task in dict.fromkeys(runner.task for runner in runners):
             own = [runner for runner in runners if runner.task is task]
-            most = min(self.engine.plan.parallel_episodes, task.config.instances or len(own))
-            yield from self.engine.batches(own, own[0].context.longest_sequence(self._limit), most)
+            longest = own[0].context.longest_sequence
+            most = min(self.engine.plan.side_by_side(longest(0)), task.config.instances or len(own))
+            yield from self.engine.batches(own, longest(self._limit), most)
 
     def start(self, runners: Sequence[EpisodeRunner]) -> None:
         self._conversations = None

@@ -144,3 +144,10 @@ def test_a_containers_or_a_jobs_limit_counts(tmp_path, monkeypatch, line, folder
     assert host_memory.available_on_host() == 4_999_000
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "2")
     assert host_memory.available_on_host() == 2**21
+
+
+def test_a_cpu_plays_fewer_episodes_at_once_where_their_prompts_are_long(plan_on):
+    plan = make_agent().spec.plan
+    assert plan.side_by_side(200) == plan_on(FULL, 85).side_by_side(20_000) == 128
+    rows = plan.side_by_side(20_000)
+    assert 0.1e9 < rows * 20_000 * (3 * 2 * 64 * 4) < 0.3e9  # layers, keys and values, fp32
