@@ -116,7 +116,7 @@ class Unity:
         return self.LookDown(-degrees)
 
 
-def start(self, platform, width, height, headless=False, **initialization):
+def start(self, platform, width, height, headless=False, gpu_device=None, **initialization):
     assert platform is CloudRendering
     self.server, self.width, self.height, self.headless = Unity(width), width, height, headless
     self._build, self.quality = SimpleNamespace(platform=platform), "Ultra"

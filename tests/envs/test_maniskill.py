@@ -103,7 +103,7 @@ class TestWithTheSimulator:
         play(second[::-1], ScriptedPlayer("random"))
         for a, b in zip(first, second, strict=True):
             assert [t.after for t in a.episode.turns] == [t.after for t in b.episode.turns]
-            assert np.array_equal(a.episode.last_frame, b.episode.last_frame)
+            assert np.array_equal(a.episode.last_images[0].frame, b.episode.last_images[0].frame)
 
     def test_a_pick_lifts_only_what_is_between_the_fingers(self, mix):
         missed, held, dropped = played(
