@@ -460,6 +460,7 @@ class WarmStartConfig:
         lr: The peak learning rate.
         optimizer: Muon suits a model that starts from random weights.
         single_turn_share: This first share of the steps plays one turn an episode.
+        whole_episodes: So many of those steps' episodes are played to their end all the same.
         distinct_episodes: Play only so many and reuse them, where a simulator is slow.
         probe_weight: For a loss that keeps the true facts readable from the hidden state.
         perception_steps: Cheap steps before the others, for a deep pretrained model. Only its first
@@ -475,6 +476,7 @@ class WarmStartConfig:
     lr: Positive = 1e-3
     optimizer: Literal["adamw", "muon"] = "adamw"
     single_turn_share: Share = 0.5
+    whole_episodes: Natural = 0
     distinct_episodes: Episodes | None = None
     probe_weight: NonNegative = 0.0
     perception_steps: Natural = 0

@@ -27,6 +27,7 @@ FORMAT_1_SETTINGS = {
     "model.advantages.by_field": False,
     "model.advantages.lookahead": 0.0,
     "warm_start.perception_steps": 0,
+    "warm_start.whole_episodes": 0,
     "model.ppo.steady_iterations": 0,
     **dict.fromkeys(("model.prompts", "model.fields", "warm_start.demonstrations", "init_from")),
     **dict.fromkeys(("data.env.images", "data.env.text")),

@@ -14,7 +14,7 @@ from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.loop import play
 from rwm_lit.rollout.players import Demonstrator
 from rwm_lit.rollout.runner import EpisodeRunner
-from rwm_lit.training.warm_start.dataset import Mixture
+from rwm_lit.training.warm_start.dataset import Mixture, RandomPlayDataset
 from rwm_lit.training.warm_start.muon import BatchedMuon
 from rwm_lit.training.warm_start.trainer import SupervisedTrainer
 
@@ -56,6 +56,14 @@ def test_the_loss_falls(optimizer):
     mixture = Mixture.of_run(agent.spec.contexts, ScorerConfig())
     losses = list(SupervisedTrainer(agent.actor, mixture, config, seed=0, plan=agent.spec.plan))
     assert losses[-1] < 0.7 * losses[0]
+
+
+def test_a_step_of_single_turns_plays_its_first_episodes_whole():
+    agent, config = make_agent(env="sokoban"), WarmStartConfig(episodes=6, whole_episodes=2)
+    dataset = RandomPlayDataset([context_of(agent)], config, 0, agent.spec.family)
+    mixed, whole = ([len(e.turns) for e in dataset(0, single)[0][0]] for single in (True, False))
+    assert mixed == [*whole[:2], 1, 1, 1, 1] != whole
+    assert max(mixed) > 1
 
 
 def test_reused_episodes_are_played_once_and_a_resume_meets_the_same_ones(monkeypatch):

@@ -76,9 +76,11 @@ class RandomPlayDataset:
             script = own[rng.integers(len(own))] if own else None
             start = (script.level.text, script.seed) if script else ()
             scripts[EpisodeRunner(context, rng, "train", *start)] = script
-        return play(list(scripts), Replayer(single_turn=single_turn, scripts=scripts)), next(
-            iter(scripts)
-        ).rng
+        runners = list(scripts)
+        whole = self._config.whole_episodes if single_turn else len(runners)
+        episodes = play(runners[:whole], Replayer(scripts=scripts))
+        episodes += play(runners[whole:], Replayer(single_turn=True, scripts=scripts))
+        return episodes, runners[0].rng
 
     def _shrunk(self, episode: Episode) -> Episode:
         for turn in episode.turns:
