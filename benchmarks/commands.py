@@ -41,7 +41,7 @@ def main() -> None:
             timed(label, "evaluate", run, "--split=val", f"--episodes={episodes}", "--out", result)
             timed(label, "view", result)
         timed("one result", "report", result, f"--out={out}")
-        timed("the study", "report", "docs/results/study/runs", f"--out={out}")
+        timed("12 results", "report", "results/efficiency", f"--out={out}")
         timed("", "export", run, f"--out={out / 'model'}")
         timed("", "doctor", config, "--ckpt_path=last")
         timed("to its first prompt", "play", config)

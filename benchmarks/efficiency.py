@@ -4,7 +4,7 @@
 
 On each task, both methods try the same settings with seed 0 and keep the one that passes soonest on
 validation levels. That one then runs on two more seeds. Run it again, and it goes on.
-Results go to docs/results/efficiency, and runs to checkpoints/efficiency.
+Results go to results/efficiency, and runs to checkpoints/efficiency.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from rwm_lit.evaluation.result import Result
 from rwm_lit.setup.trainer import FitCLI
 
 HERE, RUNS = Path(__file__).parent, Path("checkpoints/efficiency")
-RESULTS = Path("docs/results/efficiency")
+RESULTS = Path("results/efficiency")
 GOAL, EPISODES = 0.8, 32  # an iteration
 METHODS = {"plus": ["plus"], "answer_only": ["full", "method/vanilla_ppo"]}
 # The actor's rate, epochs and mini-batch: half of all combinations, with each value in two of them.

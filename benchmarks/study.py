@@ -3,7 +3,7 @@
     python benchmarks/study.py [--workers N]
 
 Each method first tries the same learning rates on FrozenLake's validation levels. Results go to
-docs/results/study, and runs to checkpoints/study.
+results/study, and runs to checkpoints/study.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from rwm_lit.runs.checkpoint import LAST, CheckpointInfo
 from rwm_lit.setup.trainer import FitCLI
 from rwm_lit.utils.allocator import keep_freed_memory
 
-HERE, RUNS, RESULTS = Path(__file__).parent, Path("checkpoints/study"), Path("docs/results/study")
+HERE, RUNS, RESULTS = Path(__file__).parent, Path("checkpoints/study"), Path("results/study")
 SEEDS, RATES, FILTERS = (0, 1, 2), (3e-4, 6e-4), (0.1, 0.2)
 METHODS = {
     "vanilla_ppo": ["full", "method/vanilla_ppo"],

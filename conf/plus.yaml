@@ -1,6 +1,6 @@
-# RWM-Plus: RWM-Full with credit by field, values read from the agent's own beliefs in place of a critic,
-# lookahead, grounded beliefs, set-based SCR, retries and a window of turns. None of that is the paper's; docs/plus.md has
-# each part. The settings were chosen with the tiny model, and never tried on the 3B one.
+# RWM-Plus: RWM-Full with credit by field, values read from the agent's own beliefs in place of a
+# critic, lookahead, grounded beliefs, set-based SCR, retries and a window of turns. docs/method.md
+# has each part. The settings were chosen with the tiny model, and never tried on the 3B one.
 extends: full.yaml
 trainer:
   max_epochs: 50

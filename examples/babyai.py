@@ -8,7 +8,7 @@ from rwm_lit.envs.gym_task import GymTask
 
 
 class GoTo(GymTask):
-    belief_hint = "Place the mission's object, like this: red ball ahead left, way blocked."
+    belief_hint = "Place the mission's object by its colour, like this: red, ahead left, way free."
 
     def describe(self, env: Any) -> list[str]:
         room, wanted = env.unwrapped, env.unwrapped.instrs.desc
@@ -18,4 +18,4 @@ class GoTo(GymTask):
             depth = "ahead" if offset @ room.dir_vec else "level"
             place = f"{depth} {('straight', 'right', 'left')[np.sign(offset @ room.right_vec)]}"
         way = "blocked" if room.grid.get(*room.front_pos) else "free"
-        return [f"{wanted.color} {wanted.type} {place}", f"way {way}"]
+        return [wanted.color, place, f"way {way}"]

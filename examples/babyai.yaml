@@ -1,7 +1,7 @@
 # A mission that differs by episode, with the tiny model. It needs `pip install minigrid`.
 extends: [conf/plus.yaml, conf/model/tiny.yaml]
 trainer:
-  max_epochs: 30
+  max_epochs: 40
   check_val_every_n_epoch: 10
 data:
   env:
@@ -17,6 +17,7 @@ data:
   val_episodes: 256
 model:
   actor_lr: 7.0e-4
+  prompts: examples/babyai_prompts.yaml
   sampling:
     max_reply_tokens: 64
     val_max_reply_tokens: 64
@@ -28,5 +29,8 @@ model:
     epochs: 2
     decay_iterations: 40
 warm_start:
-  steps: 1500
-  single_turn_share: 0.85
+  steps: 2000
+  episodes: 18
+  lr: 5.0e-3
+  single_turn_share: 1
+  whole_episodes: 2

@@ -115,7 +115,7 @@ def test_a_bf16_export_states_its_distance_and_runs_the_docs_snippet(folders, tm
     assert {x.dtype for x in load_file(out / "model.safetensors").values()} == {torch.bfloat16}
     distance = json.loads((out / "run.json").read_text())["distance"]
     assert 0 < distance["kl"] < distance["largest"] < 2
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/inspecting.md").read_text(), re.S)
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.S)
     exec(snippet.replace('"DIR"', repr(str(out))), names := {})
     assert names["model"].dtype == torch.bfloat16
     assert names["processor"].chat_template
