@@ -90,7 +90,8 @@ class Endpoint:
         names = {"top_p", "top_k", "max_completion_tokens"}
         if self._any_temperature or body.get("temperature") == 1:
             names.add("temperature")
-        return {name for name in names & body.keys() if name in str(error)}
+        complaint = str(getattr(error, "body", ""))  # its text leaves out all but OpenAI's form
+        return {name for name in names & body.keys() if name in complaint}
 
 
 def _described(error: Exception) -> str:
