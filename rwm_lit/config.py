@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, is_dataclass, replace
 from enum import Flag, auto
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
 from pydantic import BeforeValidator, Field
 
@@ -61,7 +61,7 @@ ReplyTokens = Annotated[int, NUMBER, Field(ge=1, le=16_384)]
 
 
 class Role(Flag):
-    """What depends on a setting. A section's annotation applies to all of its settings."""
+    """What depends on a setting. A section's `role` applies to all of its settings."""
 
     NONE = 0
     FIXED = auto()  # a resumed run cannot change it
@@ -79,10 +79,12 @@ def roles_in(section: Any, prefix: str, inherited: Role = Role.NONE) -> dict[str
     """The role of each argument of a class, and of its nested sections, by dotted name."""
     roles = {}
     for name, hint in get_type_hints(section.__init__, include_extras=True).items():
-        own = next((x for x in getattr(hint, "__metadata__", ()) if isinstance(x, Role)), Role.NONE)
+        # A section is never `Annotated`: on Python 3.12, jsonargparse would not see its settings.
+        declared = getattr(hint, "__metadata__", [getattr(hint, "role", None)])
+        own = next((x for x in declared if isinstance(x, Role)), Role.NONE)
         roles[f"{prefix}.{name}"] = inherited | own
-        if is_dataclass(nested := hint.__origin__ if own else hint):
-            roles |= roles_in(nested, f"{prefix}.{name}", inherited | own)
+        if is_dataclass(hint):
+            roles |= roles_in(hint, f"{prefix}.{name}", inherited | own)
     return roles
 
 
@@ -119,6 +121,8 @@ class EnvConfig:
         instances: The most instances of it that may exist at once.
         repeatable: Whether a seed fixes its start. If not, no level counts as unseen.
     """
+
+    role: ClassVar[Role] = Role.FIXED | Role.WARM_START
 
     name: str = "sokoban"
     size: BoardSize | None = None
@@ -215,6 +219,8 @@ class SimulatorConfig:
         deadline: Seconds for one step, after which the worker is replaced.
         furniture: Sweet Home 3D's CC0 library, which furnishes Rooms.
     """
+
+    role: ClassVar[Role] = Role.LOCAL | Role.INCIDENTAL
 
     workers: Annotated[int, NUMBER, Field(ge=0, le=256)] | None = None
     deadline: Positive = 60.0
@@ -318,6 +324,8 @@ class EngineConfig:
         path: Our packed engine, or transformers' own code. Null is packed wherever that works.
     """
 
+    role: ClassVar[Role] = Role.LOCAL
+
     token_budget: Annotated[Count, Role.INCIDENTAL] = 4096
     parallel_episodes: Annotated[Episodes, Role.INCIDENTAL] = 128
     memory_gb: Annotated[Positive | None, Role.INCIDENTAL] = None
@@ -340,6 +348,8 @@ class ScorerConfig:
             with some turns' reasoning and answer masked.
         dropout: With `history: dropout`, each turn's chance of being masked.
     """
+
+    role: ClassVar[Role] = Role.METHOD
 
     source: ScoreSource = "logits"
     history: Literal["agnostic", "free", "dropout"] = "agnostic"

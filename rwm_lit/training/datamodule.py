@@ -29,12 +29,12 @@ RETRIES_PER_LEVEL = 4  # in one iteration, at most
 class Rollouts(LightningDataModule):
     def __init__(
         self,
-        env: Annotated[EnvConfig, Role.FIXED | Role.WARM_START] = EnvConfig(),
+        env: EnvConfig = EnvConfig(),
         episodes: Episodes = 128,
         val_episodes: Annotated[Episodes, Role.FIXED | Role.INCIDENTAL] = 128,
         group_size: Episodes = 1,
         retry_share: Share = 0.0,
-        simulators: Annotated[SimulatorConfig, Role.LOCAL | Role.INCIDENTAL] = SimulatorConfig(),
+        simulators: SimulatorConfig = SimulatorConfig(),
         seed: Annotated[Natural, Role.INCIDENTAL] = 0,
     ) -> None:
         """Episodes, played as they are needed.

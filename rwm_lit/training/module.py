@@ -66,7 +66,7 @@ class Agent(LightningModule):
         repeat_format: Annotated[bool, DEFINES_WEIGHTS] = True,
         window: Annotated[Window | None, Role.WARM_START] = None,
         backbone: BackboneConfig = BackboneConfig(),
-        engine: Annotated[EngineConfig, Role.LOCAL] = EngineConfig(),
+        engine: EngineConfig = EngineConfig(),
         sampling: SamplingConfig = SamplingConfig(),
         rewards: RewardConfig = RewardConfig(),
         advantages: AdvantageConfig = AdvantageConfig(),

@@ -44,6 +44,8 @@ def test_filters_fields_and_text_that_stays_text(show, tmp_path):
     write_episodes([won, lost], tmp_path / "a.jsonl", NAMES, "train", 20)
     write_episodes([lost] * 998, tmp_path / "b.jsonl", NAMES, "val", 100)
     page = show(view([str(tmp_path)]))
+    assert page.inner_text("output") == "998 of 1000 episodes"  # it opens at the latest iteration
+    page.get_by_label("Iteration").select_option("")
 
     first = page.locator("article").first
     rows = dict(

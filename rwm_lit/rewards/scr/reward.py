@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Annotated
 
 from rwm_lit.algo import scr
-from rwm_lit.config import NonNegative, Role, ScorerConfig, ScrVariant
+from rwm_lit.config import NonNegative, ScorerConfig, ScrVariant
 from rwm_lit.envs.task import Task
 from rwm_lit.episode import Attribution, Episode, Unscored, by_task, for_each_task, turns_of
 from rwm_lit.errors import UserError
@@ -28,7 +27,7 @@ class SelfConsistency(Reward):
         alpha: NonNegative | None = None,
         variant: ScrVariant = "margin",
         set_based: bool = False,
-        scorer: Annotated[ScorerConfig, Role.METHOD] = ScorerConfig(),
+        scorer: ScorerConfig = ScorerConfig(),
     ) -> None:
         """Rewards a turn when the change in the agent's beliefs explains its action.
 
