@@ -5,7 +5,8 @@
 
 Both get the same model, pictures, prompts, groups of eight and reply lengths, and take one
 optimizer step an iteration, without a reference. Episodes have one turn, since TRL goes on only
-after a tool call. TRL runs in plain bf16 without recomputing, and its best micro-batch counts.
+after a tool call. Both compute in bf16 where the CPU has it, and else in fp32. TRL recomputes
+nothing, and its best micro-batch counts.
 """
 
 import argparse
@@ -16,7 +17,6 @@ from pathlib import Path
 from statistics import fmean
 
 import peft
-import torch
 import transformers
 from datasets import Dataset
 from iteration import quiet
@@ -77,7 +77,6 @@ def ours(args: argparse.Namespace, name: str, folder: Path) -> tuple[FitCLI, Rec
         "data.group_size": GROUP,
         "data.val_episodes": 1,
         "model.backbone.name": name,
-        "model.backbone.precision": "bf16",
         "model.backbone.lora_rank": rank or "null",
         "model.backbone.image_size": 224 if args.model == "toy" else 256,
         "model.backbone.train_vision": False,
@@ -111,7 +110,8 @@ def theirs(args: argparse.Namespace, name: str, run: FitCLI, record: Record, mic
         }
         for turn in turns
     ]
-    model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.bfloat16)
+    dtype = run.spec.plan.dtype
+    model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype)
     for weight in family.vision_parameters(model):
         weight.requires_grad_(False)
     tokenizer, work = family.processor.tokenizer, set()
@@ -174,7 +174,7 @@ def main() -> None:
         run, record = ours(args, name, folder)
         assert {len(e.turns[0].reply.ids) for e in record.episodes} == {MODELS[args.model][0]}
         own = fmean(record.seconds[1:])
-        print(json.dumps({"seconds": round(own, 2), **record.phases}), flush=True)
+        print(json.dumps({"engine": str(run.spec.plan), **record.phases}), flush=True)
         peer = {micro: round(theirs(args, name, run, record, micro), 2) for micro in MICRO_BATCHES}
     speeds = {"ours": args.episodes / own, "trl": args.episodes / min(peer.values())}
     speeds["times_faster"] = speeds["ours"] / speeds["trl"]

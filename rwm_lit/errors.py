@@ -18,5 +18,5 @@ class SimulatorCrash(UserError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    words = "out of memory", "can't allocate memory"  # torch's, on a GPU and on a CPU
+    words = "out of memory", "_ALLOC_FAILED", "can't allocate memory"  # CUDA's, cuBLAS's, a CPU's
     return isinstance(error, MemoryError) or any(own in str(error) for own in words)

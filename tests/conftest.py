@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import small_models
 import torch
-from helpers import fit
+from helpers import SAMPLE_TURNS, fit
 from hypothesis import settings
 
 from rwm_lit.envs.grid.task import GridTask
@@ -62,6 +62,6 @@ def samples_drawn_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "draw_samples", cached)
-        patch.setattr(GymTask, "sample_turns", 96)  # others' environments draw slowly
+        patch.setattr(GymTask, "sample_turns", SAMPLE_TURNS)
         patch.setattr(sources, "fit_processor_state", cached_state)
         yield

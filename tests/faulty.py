@@ -14,6 +14,8 @@ FRAMES = {
     "channels_first": lambda frame: frame.transpose(2, 0, 1),
     "rgba": lambda frame: np.dstack([frame, frame[..., :1] * 0 + 255]),
     "grey": lambda frame: frame[..., 0],
+    "mask": lambda frame: (frame > 100).astype(int),
+    "dark": lambda frame: (frame > 100).astype(np.uint8),
     "none": lambda frame: None,
     "batch": lambda frame: frame[None],
     "negative": lambda frame: frame / 127 - 1,
@@ -57,7 +59,8 @@ class Corridor(gymnasium.Env):
         self.note(repr(action))
         reward = self.strike() if not self.mark or Path(self.mark).exists() else None
         self.x = max(0, self.x + (1 if isinstance(action, int) and action else -1))
-        outcome = self.observe(), reward or self.x - 4.0 * (self.x < 4), self.x == 4, False, {}
+        reward, info = reward or self.x - 4.0 * (self.x < 4), {"is_success": self.x == 4}
+        outcome = self.observe(), reward, self.x == 4, False, info
         return outcome[:4] if self.fault == "old_step" else outcome
 
     def strike(self):
@@ -76,6 +79,7 @@ class Corridor(gymnasium.Env):
         return {"views": views, "mission": self.says or f"reach door {self.shade % 7}", "x": self.x}
 
     def render(self):
+        time.sleep(0.05 * (self.fault == "slow_screen"))
         frame = np.full((20, 40, 3), 40, np.uint8)
         frame[:, 8 * self.x : 8 * self.x + 8] = 200
         frame[0, :32] = np.array([self.shade >> bit & 1 for bit in range(32)])[:, None] * 255

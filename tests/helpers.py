@@ -46,6 +46,7 @@ BRIEF = (
     "--model.sampling.val_max_reply_tokens=6",
     "--data.env.name=frozenlake",
 )
+SAMPLE_TURNS = 96  # from which `tiny` learns an own environment's colours; those draw slowly
 SIMULATED_SMOKE = "--config=conf/smoke.yaml", "--model.repeat_format=false"
 WEIGHTS = {
     "full": (),

@@ -39,11 +39,17 @@ class Brevity(api.Reward):
         odd = {
             "nan": [math.nan] * len(episode.turns),
             "one": 1.0,
+            "long": [0] * (len(episode.turns) + 1),
             "text": ["x"] * len(episode.turns),
         }
         if self.amounts:
             return odd[self.amounts]
         return [-self.weight * len(turn.reply.ids) for turn in episode.turns]
+
+
+class Forgetful(Brevity):
+    def pay(self, episodes, tasks, policy):
+        return map(self, episodes[1:])
 
 
 def test_an_own_reward_is_paid_logged_and_named_but_never_imported_by_a_checkpoint(tmp_path):
@@ -64,6 +70,8 @@ def test_an_own_reward_is_paid_logged_and_named_but_never_imported_by_a_checkpoi
     [
         ([Brevity(amounts="nan")], "brevity reward is nan"),
         ([Brevity(amounts="one")], "brevity reward must give one number for each turn"),
+        ([Brevity(amounts="long")], "brevity reward must give one number for each turn"),
+        ([Forgetful()], r"brevity reward paid \d+ episodes, of"),
         ([Brevity(amounts="text")], "brevity reward must give one number"),
         ([Brevity(amounts="missing")], "brevity reward raised KeyError"),
         ([Brevity(), Brevity()], "needs a `name`"),

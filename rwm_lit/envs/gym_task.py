@@ -16,6 +16,7 @@ import numpy as np
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.gym_wrapper import CheckedEnv
 from rwm_lit.envs.spaces import actions_from
+from rwm_lit.envs.success import check_endings
 from rwm_lit.envs.task import FACT, Split, Task, facts_in
 from rwm_lit.envs.workers import MAX_LANES, THREADS_PER_WORKER, RemoteEnv, Workers
 from rwm_lit.episode import Action, Frame, Picture, Truth
@@ -40,6 +41,7 @@ class GymTask(Task):
         self.instruction = config.instruction or ""
         self.kinds = (FACT,) if type(self).describe is not GymTask.describe else ()
         self._has_solver = type(self).solve is not GymTask.solve
+        self._final_rewards = list[float]()  # the least and the greatest, over all workers
 
     def describe(self, env: Any) -> Sequence[str]:
         """Short phrases, without commas, that describe the state and never say what to do.
@@ -104,6 +106,11 @@ class GymTask(Task):
         return str(env.info["text"])
 
     def truth(self, env: RemoteEnv) -> Truth:
+        final = env.info.get("final_reward")
+        if final is not None and self.config.success == "terminated":
+            seen = [*self._final_rewards, final]
+            self._final_rewards[:] = min(seen), max(seen)
+            check_endings(self.name, seen)
         return cast(Truth, env.info["truth"])
 
     def random_action(self, env: RemoteEnv, rng: np.random.Generator) -> Action:
@@ -184,6 +191,8 @@ class GymTask(Task):
                 self.actions = actions_from(first["actions"])
             if not frames and not first["text"] and self.config.images == []:
                 raise UserError(f"{self.name} shows no text; name keys of it in data.env.text")
+            if not self.legacy and {frame.max() for frame in frames} == {1}:
+                raise UserError(f"{self.name} shows only bytes of 0 and 1; use 0 to 255")
             env.step(self.actions.steps(self.random_action(env, np.random.default_rng(seed)))[0])
             return first["truth"].state, first["waited"], env.info["waited"]
         finally:

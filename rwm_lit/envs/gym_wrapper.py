@@ -18,6 +18,7 @@ from PIL import Image
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.observations import as_frame, check_limits, frames_at, text_of
 from rwm_lit.envs.spaces import element_of, spec_of
+from rwm_lit.envs.success import SuccessRule
 from rwm_lit.episode import Frame, Truth
 from rwm_lit.errors import SimulatorCrash, UserError
 
@@ -69,11 +70,13 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """A level is the seed for the environment, as text. A `blind` episode observes nothing."""
         self.level, self._blind = options["level"], options["blind"]
-        self._last_reward: float | None = None
+        self._waited = 0.0
         self.observation, _ = self._call("reset", 2, seed=int(self.level))
+        self._rule = SuccessRule(self._config, self.observation_space, self.observation)
         return self._observe(success=False)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._waited = 0.0
         outcome = self._call("step", 5, element_of(self.action_space, action))
         self.observation, reward, ended, cut, info = outcome
         number = reward.item() if getattr(reward, "size", None) == 1 else reward
@@ -85,30 +88,10 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise self._error(
                 f"step returned {reprlib.repr(outcome[2:])} as terminated, truncated and info"
             )
-        success = self._succeeded(float(number), bool(ended), info)
-        self._last_reward = float(number)
+        success = self._rule.holds(self.observation, float(number), bool(ended), info)
         frames, reported = self._observe(success)
+        reported["final_reward"] = float(number) if ended else None
         return frames, float(number), bool(ended) or success, bool(cut), reported
-
-    def _succeeded(self, reward: float, ended: bool, info: Mapping[str, Any]) -> bool:
-        rule, last = self._config.success or "", self._last_reward
-        if rule == "reward":
-            return ended and reward > 0
-        if rule.startswith("observation"):
-            return str(self.observation) == rule.partition("=")[2].strip()
-        if rule.startswith("info."):
-            if (key := rule.removeprefix("info.")) not in info and ended:
-                raise UserError(f"data.env.success is {rule}, but the last info has {list(info)}")
-            return bool(info.get(key))
-        # An ending that is a success pays more than going on, or else it ends a cost.
-        welcome = reward != 0 if last is None else reward > last or 0 > reward == last
-        if ended and rule == "terminated" and not welcome:
-            raise self._error(
-                f"an episode terminated with the reward {reward:g}, which looks like a failure, "
-                "and data.env.success terminated would count it; use reward, info.KEY or "
-                "observation=VALUE, or use ended if every ending is a success"
-            )
-        return ended
 
     def _observe(self, success: bool) -> tuple[list[Frame], dict[str, Any]]:
         self.frames, self.text, truth = list[Frame](), "", Truth(None, {}, (), None, known=False)
@@ -126,21 +109,25 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _render(self) -> Frame:
         with SHARED_STATE if "pygame" in sys.modules else nullcontext(), self._blaming("render"):
-            frame = as_frame(self.env.render(), f"{self._config.name}: render returned")
+            frame = as_frame(self._timed(self.env.render), f"{self._config.name}: render returned")
         if self._legacy:
             (image := Image.fromarray(frame)).thumbnail((FORMAT_1_PIXELS, FORMAT_1_PIXELS))
             return np.asarray(image)
         return frame
 
     def _call(self, method: str, values: int, *args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter() - time.thread_time()
         with self._blaming(method):
-            found = getattr(self.env, method)(*args, **kwargs)
-        self._waited = time.perf_counter() - time.thread_time() - start
+            found = self._timed(getattr(self.env, method), *args, **kwargs)
         if not isinstance(found, tuple | list) or len(found) != values:
             raise self._error(
                 f"{method} returned {reprlib.repr(found)}; Gymnasium's returns {values} values"
             )
+        return found
+
+    def _timed(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter() - time.thread_time()
+        found = function(*args, **kwargs)
+        self._waited += time.perf_counter() - time.thread_time() - start
         return found
 
     @contextmanager

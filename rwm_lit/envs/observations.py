@@ -13,7 +13,7 @@ from rwm_lit.errors import UserError
 MAX_PICTURES, MAX_SIDE, MAX_CHARACTERS = 16, 4096, 16_384  # a turn
 
 
-def as_frame(value: Any, source: str) -> Frame:
+def as_frame(value: Any, source: str, opaque: bool = False) -> Frame:
     """An RGB frame from grey, RGB or RGBA values in either channel order, or from a PIL image."""
     array = np.asarray(value.convert("RGB") if isinstance(value, Image.Image) else value)
     found = f"an array of shape {array.shape}" if array.ndim else reprlib.repr(value)
@@ -34,8 +34,12 @@ def as_frame(value: Any, source: str) -> Frame:
         low, high = array.min(), array.max()
         if not 0 <= low <= high <= 255:
             raise UserError(f"{source} values from {low} to {high}; use 0 to 255, or 0.0 to 1.0")
-        scale = 255 if array.dtype.kind in "bf" and high <= 1 else 1
-        array = (array * float(scale)).round().astype(np.uint8)
+        array = (array * (255.0 if high <= 1 else 1.0)).round().astype(np.uint8)
+    if opaque and array.shape[2] == 4 and array[..., 3].min() < 255:
+        raise UserError(
+            f"{source} {found}, which may be four stacked frames or a transparent picture; give "
+            "a tuple of pictures, or RGB"
+        )
     return np.array(array[..., :3] if array.shape[2] > 1 else array.repeat(3, axis=2), order="C")
 
 
@@ -43,7 +47,7 @@ def frames_at(observation: Any, key: str) -> list[Frame]:
     """The pictures under a key. There may be none, one, or a tuple of them."""
     value = value_at(observation, key, "images")
     values = value if isinstance(value, tuple) else [] if value is None else [value]
-    return [as_frame(own, f"the observation's {key} is") for own in values]
+    return [as_frame(own, f"the observation's {key} is", opaque=True) for own in values]
 
 
 def value_at(observation: Any, key: str, setting: str) -> Any:

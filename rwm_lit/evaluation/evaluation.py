@@ -200,6 +200,8 @@ class Evaluation:
         settings = defining(self._trained_with)
         if self._request.filter_threshold is not None:
             settings |= {k: asdict(self._request)[k] for k in ("filter_threshold", "max_resamples")}
+        if self._request.policy.startswith(REMOTE):
+            settings["options"] = self._request.endpoint.options
         if spec:
             settings["prompts"] = _digest(repr(spec.conventions.prompts))
         return settings

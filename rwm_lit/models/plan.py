@@ -81,7 +81,10 @@ class Plan:
     def shrink_sampling(self) -> bool:
         self.sampling_cuts += 1
         rows = self.parallel_episodes >> self.sampling_cuts
-        return _announced(rows > 0, f"up to {rows} episodes side by side")
+        return _announced(
+            rows > 0 or self.sampling_budget >= FEWEST_TOKENS,
+            f"up to {max(1, rows)} episodes side by side",
+        )
 
     def side_by_side(self, prompt_tokens: int) -> int:
         """The most episodes to play at once, if the prompts of each can add up to so many tokens.

@@ -1,5 +1,6 @@
 """Where a model comes from: a folder or the hub, or random weights for `tiny`."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import Any, cast
 
 import torch
 from huggingface_hub import get_safetensors_metadata, try_to_load_from_cache
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.utils.hub import cached_file
 
@@ -140,11 +141,11 @@ class Source:
         """Check that the weights can be reached, without loading them."""
         if self.base is not self:
             return self.base.check_weights()
-        config = try_to_load_from_cache(self.name, "config.json") if self._on_hub else None
-        folder = Path(config).parent if isinstance(config, str) else Path(self._location)
-        if not any(folder.glob("*.safetensors")):
+        if not self._weight_files():
             if not self._on_hub:
-                raise UserError(f"{folder} holds no *.safetensors; copy the model's weights there")
+                raise UserError(
+                    f"{self._location} holds no *.safetensors; copy the model's weights there"
+                )
             try:
                 get_safetensors_metadata(self.name)
             except Exception as error:  # the hub's client has no one base class
@@ -153,6 +154,29 @@ class Source:
                     "auth login`, or download it and give its folder as model.backbone.name"
                 ) from error
         return f"{self.name} can be loaded"
+
+    def fingerprint(self) -> str | None:
+        """A digest of each stored tensor's first row, however the files divide them.
+
+        It is None for a model that has no such files here.
+        """
+        rows = {}
+        for path in {file for source in (self, self.base) for file in source._weight_files()}:
+            with self._reading(), safe_open(path, "pt") as tensors:
+                for name in tensors.keys():  # noqa: SIM118
+                    if (stored := tensors.get_slice(name)).get_shape():
+                        rows[name] = hashlib.sha256(stored[:1].float().numpy()).hexdigest()
+        return hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest() if rows else None
+
+    def _weight_files(self) -> list[Path]:
+        """Those that are on this machine."""
+        folder = Path(self._location)
+        if self._on_hub:
+            with self._reading():
+                own = "config.json" if self.base is self else ADAPTER_CONFIG
+                config = try_to_load_from_cache(self.name, own)
+            folder = Path(config).parent if isinstance(config, str) else folder
+        return list(folder.glob("*.safetensors"))
 
     def _check_adapter(self, adapter: Mapping[str, Any]) -> None:
         most = max([adapter.get("r", 0), *(adapter.get("rank_pattern") or {}).values()])
@@ -242,6 +266,9 @@ class TinySource(Source):
 
     def check_weights(self) -> str:
         return "tiny needs no download"
+
+    def fingerprint(self) -> None:
+        return None
 
     def _read(self, family: Family, **options: Any) -> Any:
         return AutoModelForImageTextToText.from_config(

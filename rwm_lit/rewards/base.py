@@ -10,6 +10,7 @@ from rwm_lit.episode import Episode, Turn
 from rwm_lit.errors import UserError
 from rwm_lit.rollout.batching import Rollout
 from rwm_lit.rollout.policy import Policy
+from rwm_lit.utils import distributed
 
 TEXT_REWARDS = "format", "judge"  # these pay for what a reply says, and not for its action
 
@@ -45,18 +46,27 @@ def apply_rewards(
 ) -> None:
     """Add each reward to every turn, in order. A reward sees what the earlier ones paid."""
     for reward in rewards:
-        try:
-            with rollout.timer(reward.name):
-                payments = reward.pay(rollout.episodes, tasks, policy)
-        except UserError:
+        with distributed.failing_together(), rollout.timer(reward.name):
+            _apply(reward, rollout.episodes, tasks, policy)
+
+
+def _apply(reward: Reward, episodes: Sequence[Episode], tasks: Tasks, policy: Policy) -> None:
+    try:
+        if (payments := reward.pay(episodes, tasks, policy)) is None:
+            return
+        payments = list(payments)
+    except UserError:
+        raise
+    except Exception as error:
+        if type(reward).__module__.startswith("rwm_lit."):
             raise
-        except Exception as error:
-            if type(reward).__module__.startswith("rwm_lit."):
-                raise
-            raise UserError(f"the {reward.name} reward raised {error!r}") from error
-        if payments is not None:
-            for episode, amounts in zip(rollout.episodes, payments, strict=True):
-                _record(reward.name, amounts, episode.turns)
+        raise UserError(f"the {reward.name} reward raised {error!r}") from error
+    if len(payments) != len(episodes):
+        raise UserError(
+            f"the {reward.name} reward paid {len(payments)} episodes, of {len(episodes)}"
+        )
+    for episode, amounts in zip(episodes, payments, strict=True):
+        _record(reward.name, amounts, episode.turns)
 
 
 def _record(name: str, amounts: Any, turns: Sequence[Turn]) -> None:

@@ -56,6 +56,7 @@ class CheckpointInfo:
     conventions: Conventions
     provenance: Provenance
     curve: list[tuple[int, float]]  # val/success by iteration
+    base: str | None = None  # the fingerprint of the pretrained weights that it leaves out
 
     @classmethod
     def read(cls, path: Path) -> "CheckpointInfo":
@@ -65,9 +66,8 @@ class CheckpointInfo:
         rows = stored["callbacks"]["Validation"]["history"]
         provenance = Provenance(stored["settings"], stored["facts"], stored["history"])
         curve = [(row["iteration"], row["success"]) for row in rows]
-        return cls(
-            path, stored["iteration"], Conventions(**stored["conventions"]), provenance, curve
-        )
+        conventions = Conventions(**stored["conventions"])
+        return cls(path, stored["iteration"], conventions, provenance, curve, stored.get("base"))
 
     @property
     def settings(self) -> dict[str, Any]:

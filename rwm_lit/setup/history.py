@@ -7,11 +7,14 @@ from typing import Any
 import yaml
 from jsonargparse import dict_to_namespace
 
-from rwm_lit.config import Role
+from rwm_lit.config import BackboneConfig, Role
 from rwm_lit.errors import UserError
+from rwm_lit.models.sources import source_of
 from rwm_lit.runs.checkpoint import CheckpointInfo
 from rwm_lit.setup.files import NAMED_FILES, digest_of
 from rwm_lit.setup.roles import defining, having
+
+MODEL = "model.backbone.name"
 
 
 def changes(run: CheckpointInfo, resolved: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,7 +26,19 @@ def changes(run: CheckpointInfo, resolved: Mapping[str, Any]) -> dict[str, Any]:
             earlier[name] = digest_of(path) if path.is_file() else resolved[name]
     if (earlier["data.env.success"], resolved.get("data.env.success")) == ("terminated", "ended"):
         del earlier["data.env.success"]  # the same rule, without its check
+    if (model := resolved.get(MODEL, earlier[MODEL])) != earlier[MODEL] and run.base:
+        moved = source_of(BackboneConfig(model)).fingerprint() == run.base
+        earlier[MODEL] = model if moved else earlier[MODEL]
     return {name: old for name, old in earlier.items() if resolved.get(name, old) != old}
+
+
+def refuse_other_base(run: CheckpointInfo, backbone: BackboneConfig) -> None:
+    """Call this once the model's files are here."""
+    if run.base and source_of(backbone).fingerprint() != run.base:
+        raise UserError(
+            f"{backbone.name} holds other weights than {run.path} was trained on; give the "
+            f"folder of the earlier ones as {MODEL}"
+        )
 
 
 def refuse_fixed(run: CheckpointInfo, resolved: Mapping[str, Any], branch: bool) -> None:

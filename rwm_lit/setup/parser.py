@@ -38,7 +38,7 @@ class Parser(LightningArgumentParser):
         for i, word in enumerate(words[:-1]):
             if word in ("--config", "-c"):
                 words[i + 1] = str(_find_config(words[i + 1]))
-        config = super().parse_args(words, **options)
+        config = super().parse_args(_with_run_dir_last(words), **options)
         for name, default in self.own_defaults.items():
             if default is not None and config.get(name) is None:
                 raise UserError(f"{name} has no value; its default is {default}")
@@ -61,8 +61,13 @@ class Parser(LightningArgumentParser):
         for parent in reversed(parents):
             file = own.parent / parent if (own.parent / parent).is_file() else _find_config(parent)
             config = self.parse_path(file, (*_children, own), **options).update(config)
-        if is_own_config(Path(path)):  # wherever the folder was when the file was written
-            config.run_dir = str(Path(path).absolute().parent)
+        if is_own_config(Path(path)):
+            # It stands for the folder that it is now in. A file that extends it is another run.
+            config.pop("run_dir")
+            if not _children:
+                config.run_dir = str(Path(path).absolute().parent)
+            if config.get("ckpt_path") in (None, "last"):  # only the user may ask to resume
+                config.pop("ckpt_path")
         return config
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
@@ -113,6 +118,16 @@ class Parser(LightningArgumentParser):
             name, misplaced or names, n=1, cutoff=0 if misplaced else 0.6
         )
         return f"unknown setting {name}" + (f"; did you mean {near[0]}?" if near else "")
+
+
+def _with_run_dir_last(words: list[str]) -> list[str]:
+    """So that no config file can point a run away from the folder that the user typed."""
+    typed = [
+        word if "=" in word else f"{word}={following}"
+        for word, following in zip(words, [*words[1:], ""], strict=False)
+        if word.startswith("--run_dir=") or (word == "--run_dir" and following)
+    ]
+    return [*words, *typed[-1:]]
 
 
 def _take_parents(root: yaml.Node | None) -> list[str]:

@@ -12,7 +12,7 @@ from rwm_lit.training.module import Agent
 ROLES = {
     "seed_everything": Role.FIXED | Role.WARM_START | Role.INCIDENTAL,
     "checkpoint_every": Role.INCIDENTAL,
-    "init_from": Role.FIXED | Role.INCIDENTAL,  # the history says what it held
+    "init_from": Role.FIXED | Role.WARM_START | Role.INCIDENTAL,  # the history says what it held
     "trainer": Role.LOCAL | Role.INCIDENTAL,
     **roles_in(Agent, "model"),
     **roles_in(Rollouts, "data"),

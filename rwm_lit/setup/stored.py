@@ -18,6 +18,8 @@ from rwm_lit.rollout.policy import Policy, PolicySpec
 from rwm_lit.runs.checkpoint import LAST, CheckpointInfo, Provenance, actor_weights
 from rwm_lit.runs.export import EXPORTED_RUN
 from rwm_lit.runs.run_folder import is_run
+from rwm_lit.setup.files import LEVEL_FILES
+from rwm_lit.setup.history import changes, refuse_other_base
 from rwm_lit.setup.prepare import prepare
 from rwm_lit.setup.roles import having
 from rwm_lit.setup.settings import Settings
@@ -67,22 +69,15 @@ class StoredPolicy:
         if not checkpoint and source_of(BackboneConfig(stored["model.backbone.name"])).from_scratch:
             inherited["model.backbone.precision"] = "fp32"  # as it was trained
         settings = Settings(arguments, inherited)
-        for key in having(Role.POLICY, inherited):
-            if settings.flat[key] != stored[key]:
-                raise UserError(
-                    f"{key} is {settings.flat[key]!r}, but {run.path} has {stored[key]!r}"
-                )
+        given = settings.flat
+        for key in having(Role.POLICY, changes(run, {k: given.get(k) for k in inherited})):
+            if given[key] != stored[key]:
+                raise UserError(f"{key} is {given[key]!r}, but {run.path} has {stored[key]!r}")
         if offline:
             settings.conventions = run.conventions
             return cls(settings, run, bool(checkpoint))
-        given = settings.flat
-        if imports and (
-            given["data.env.name"] != stored["data.env.name"] or not all(map(given.get, imports))
-        ):
-            raise UserError(
-                f"{run.path} names code to load for {stored['data.env.name']}, in "
-                f"{' and '.join(imports)}; if you trust it, give those yourself with --config"
-            )
+        if imports:
+            _check_own_environment(run, imports, given, arguments)
         settings.read_files(run)
         settings.adopt(run.conventions)
         return cls(settings, run, bool(checkpoint))
@@ -98,8 +93,29 @@ class StoredPolicy:
         spec = prepare(agent, tasks, settings.conventions, machine, training=False)
         weights = actor_weights(self.run.path) if self.run and self.has_checkpoint else {}
         actor = load_actor(agent.backbone, spec.family, spec.plan, spec.chat.banned_ids, weights)
+        if self.run:
+            refuse_other_base(self.run, agent.backbone)
         spec.verify(actor, agent.backbone)
         return spec, spec.with_actor(actor, agent.seed, iteration=0)
+
+
+def _check_own_environment(
+    run: CheckpointInfo, imports: Sequence[str], given: Mapping[str, Any], arguments: Sequence[str]
+) -> None:
+    """The user's config must give the run's very environment. Only an option may change that."""
+    stored, name = run.settings, "data.env.name"
+    if given[name] != stored[name] or not all(map(given.get, imports)):
+        raise UserError(
+            f"{run.path} names code to load for {stored[name]}, in {' and '.join(imports)}; "
+            "if you trust it, give the run's config.yaml with --config"
+        )
+    typed = {".".join(word.partition("=")[0].split(".")[:3]) for word in arguments}
+    for key, old in changes(run, given).items():
+        if key.startswith("data.env.") and key not in LEVEL_FILES and f"--{key}" not in typed:
+            raise UserError(
+                f"{key} is {given[key]!r}, but {run.path} has {old!r}; give the run's "
+                f"config.yaml with --config, and any change as --{key}"
+            )
 
 
 def _exported_run(source: Source) -> CheckpointInfo | None:

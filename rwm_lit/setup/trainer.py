@@ -205,6 +205,8 @@ class FitCLI(Settings):
             if first_rank and self.trainer.checkpoint_callback:
                 run_folder.check_room(self.folder, self.spec.plan.disk_bytes)
             self.model.load_networks(self.spec)
+            if stored := start or self.parent:
+                history.refuse_other_base(stored, self.model.backbone)
             if self.parent:
                 self.model.networks.start_from(actor_weights(self.parent.path))
             if first_rank:
@@ -237,7 +239,8 @@ class FitCLI(Settings):
         if not (parent := find_checkpoint(self.config.init_from)):
             raise UserError(f"there is no run or checkpoint at {self.config.init_from} (init_from)")
         for name in (f"model.backbone.{k}" for k in ("name", "lora_rank", "nf4", "train_vision")):
-            if self.flat[name] != (old := parent.settings[name]):
+            if name in (changed := history.changes(parent, self.flat)):
+                old = changed[name]
                 raise UserError(f"{name} is {self.flat[name]!r}, but {parent.path} has {old!r}")
         return parent
 
@@ -310,8 +313,16 @@ def _identity(thing: object, specs: Sequence[Any]) -> str:
         )
     arguments = inspect.signature(type(thing)).parameters
     values = ((k, getattr(thing, k, getattr(thing, f"_{k}", thing))) for k in arguments)
-    plain = (f"{k}={x!r}" for k, x in values if isinstance(x, str | int | float | tuple | None))
-    return f"{name}({', '.join(plain)})"
+    return f"{name}({', '.join(f'{k}={x!r}' for k, x in values if _is_plain(x))})"
+
+
+def _is_plain(value: object) -> bool:
+    """Whether its repr is the same in every process."""
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | Path | None)
 
 
 def _listed(option: Any) -> list[Any]:

@@ -6,6 +6,7 @@
 common:
   instruction: "{{ own_instruction }}"
   belief_hint: "{{ own_belief_hint }}"
+  scene: "{{ 'situation' if env.images == [] else 'picture' }}"
   answer_hint: >-
     {% if per_turn > 1 %}one to {{ per_turn }} actions in order, with commas between them{% else
     %}one action{% endif %}
@@ -36,7 +37,7 @@ common:
   # With `action`, its `index` among the actions, and `scores` unless it is the first turn.
   example:
     think: "{{ action }} should bring me closer to my aim."
-    observation: the things in the picture, and their places
+    observation: the things in the {{ scene }}, and their places
     retrospection: "{{ scores or 'none' }}"
     reasoning: "{{ action }} should bring me closer to my aim."
     prediction: the same things, and their new places
@@ -46,9 +47,9 @@ common:
     Turn {{ number }}{% if briefing %}
     {{ briefing }}{% endif %}{% if repeat_format %}
     {{ format }}{% endif %}{% if example and (repeat_format or number == 1) %}
-    An example, for another picture:
+    An example, for another {{ scene }}:
     {{ example }}
-    Go by the picture above, and not by the example{% if number > 1 %} or your last reply{% endif
+    Go by the {{ scene }} above, and not by the example{% if number > 1 %} or your last reply{% endif
     %}.{% endif %}
   # With the beliefs `before` and `after`.
   scorer: |-

@@ -103,7 +103,8 @@ class Agent(LightningModule):
         The `Rollouts` DataModule has rolled out, and the `Rewards` callback has paid each turn.
         """
         spec, config = self.spec, self.advantages
-        check_finite(rollout.turns())
+        with distributed.failing_together():
+            check_finite(rollout.turns())
         metrics = look_ahead(rollout, self.policy(), config.lookahead) if config.lookahead else {}
         self.networks.release_sampler()
         batcher = Batcher.of(self.actor, spec.plan.token_budget, rollout)
@@ -251,6 +252,7 @@ class Agent(LightningModule):
         networks = ActorCritic(self.backbone, spec.family, spec.plan, spec.chat.banned_ids, scale)
         self.spec, self.networks, self.reference = spec, networks, networks.reference
         self.actor, self.critic = networks.actor, networks.critic
+        self._base = source_of(self.backbone).fingerprint()
 
     def on_fit_start(self) -> None:
         self.spec.verify(self.networks.sampler(), self.backbone)
@@ -289,10 +291,14 @@ class Agent(LightningModule):
             names |= {f"reference.{name}" for name in self.reference.state_dict()}
         return {k: v for k, v in super().state_dict(*args, **kwargs).items() if k not in names}
 
+    def places_for(self, stored: Mapping[str, Any]) -> Any:
+        """The weights that a stored state goes into. It has a reference only if that is its own."""
+        self.networks.reference_is_base = not any(k.startswith("reference.") for k in stored)
+        return self.state_dict()
+
     @torch.no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
-        self.networks.reference_is_base = not any(k.startswith("reference.") for k in state_dict)
-        own = self.state_dict()
+        own = self.places_for(state_dict)
         if not self.critic:
             state_dict = {k: v for k, v in state_dict.items() if not k.startswith("critic.")}
         elif "critic.head.weight" not in state_dict:  # a new one starts from the stored actor
@@ -308,7 +314,7 @@ class Agent(LightningModule):
         self.networks.release_sampler()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(iteration=self.iteration, skips=self._skips)
+        checkpoint.update(iteration=self.iteration, skips=self._skips, base=self._base)
         checkpoint["belief_values"] = self._belief_values.state()
         checkpoint["conventions"] = asdict(self.spec.conventions)
 

@@ -38,11 +38,11 @@ def state_of(optimizer: Optimizer) -> dict[str, Any]:
 
 
 def restore(optimizer: Optimizer, stored: Mapping[str, Any]) -> None:
-    """Load an unsharded state of either width. The rate and its like stay the run's own."""
+    """Move in a state of either width, a weight at a time. The rate stays the run's own."""
     (group,) = optimizer.param_groups
     wants_32_bits = isinstance(optimizer, torch.optim.AdamW)
-    for index, saved in stored["state"].items():
-        weight = group["params"][index]
+    for index in list(stored["state"]):
+        weight, saved = group["params"][index], stored["state"].pop(index)
         state = {
             name: value.to(weight.device, copy=True) if isinstance(value, Tensor) else value
             for name, value in saved.items()

@@ -67,13 +67,16 @@ class _OwnCheckpoints(Strategy):
     def load_checkpoint(self, checkpoint_path: Any, weights_only: Any = None) -> dict[str, Any]:
         """From shards, each rank reads only its own part, and weights go straight to the model."""
         path, agent = Path(checkpoint_path), self._agent
-        stored, weights = read_checkpoint(path), agent.state_dict()
+        stored, savings = read_checkpoint(path), agent.spec.plan.savings
+        weights = agent.places_for(stored["state_dict"])
+        as_stored = savings.optimizer_bits == 32 and not savings.offload
         trained = {
             f"moments-{i}": x.param_groups[0]["params"] for i, x in enumerate(self.optimizers)
         }
 
         def target(slot: shards.Slot, stand_in: Tensor) -> Tensor | None:
-            if slot.name in MOMENTS.values():
+            # Moments that will be narrowed or parked may not fit the device as they are stored.
+            if slot.name in MOMENTS.values() and as_stored:
                 place = torch.empty_like(trained[slot.part][int(slot.key.partition(".")[0])])
             elif (place := weights.get(slot.key)) is None:
                 return None

@@ -92,16 +92,20 @@ def map_parts(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) ->
     return gather_parts(work(own) if own else [])
 
 
+class SharedError(UserError):
+    """Every rank raises it at the same point, so they can still save together."""
+
+
 @contextmanager
 def failing_together() -> Iterator[None]:
     """Raise one rank's `UserError` on all ranks, so that none waits for it forever."""
-    message = None
+    own = None
     try:
         yield
     except UserError as error:
-        message = str(error)
-    if messages := list(filter(None, all_gather(message))):
-        raise UserError(messages[0])
+        own = error
+    if messages := list(filter(None, all_gather(own and str(own)))):
+        raise SharedError(messages[0]) from own
 
 
 def all_reduce(tensor: Tensor) -> Tensor:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import BRIEF, cli, corridor, load, options_for
+from helpers import BRIEF, assert_same_run, corridor, fit, load, options_for
 from lightning.pytorch.callbacks import LambdaCallback
 
 from rwm_lit.config import EnvConfig, RewardConfig, SimulatorConfig
 from rwm_lit.doctor import doctor
 from rwm_lit.envs.actions import Moves
 from rwm_lit.envs.mix import Mix, make_task
+from rwm_lit.envs.observations import frames_at
 from rwm_lit.envs.workers import Workers
 from rwm_lit.errors import UserError
 from rwm_lit.evaluate import evaluate
@@ -52,6 +53,9 @@ def test_frames_in_other_forms_give_the_same_picture(fault):
         (corridor(fault="none"), "Faulty-v0: render returned None"),
         (corridor(fault="batch"), r"render returned an array of shape \(1, 20, 40, 3\)"),
         (corridor(fault="negative"), "render returned values from -1"),
+        (corridor(fault="dark"), "only bytes of 0 and 1"),
+        (corridor({"success": "info.success"}), r"the last info has \['is_success'\]"),
+        (corridor({"success": "observation=4"}), "observation=4, but .* observes Dict"),
         (corridor(fault="huge"), "limit of 4096 pixels"),
         (corridor(fault="old_step"), "step returned .* returns 5 values"),
         (corridor(fault="nan"), "step returned the reward nan"),
@@ -68,6 +72,16 @@ def test_frames_in_other_forms_give_the_same_picture(fault):
 def test_a_fault_is_named_at_start_up(config, cause):
     with pytest.raises(UserError, match=cause):
         in_process(config)
+
+
+def test_whole_numbers_of_0_and_1_are_black_and_white():
+    frame = played(in_process(corridor(fault="mask")))[0].turns[0].observation.images[0].frame
+    assert set(np.unique(frame)) == {0, 255}
+
+
+def test_a_stack_of_four_frames_is_not_taken_for_one_picture():
+    with pytest.raises(UserError, match="four stacked frames"):
+        frames_at(np.full((4, 84, 84), 90, np.uint8), "observation")
 
 
 def test_the_doctor_finds_the_same_through_a_worker(capsys):
@@ -90,6 +104,22 @@ def test_a_rule_that_counts_falls_gives_no_score(tmp_path):
     with pytest.raises(UserError, match="terminated with the reward 0"):
         evaluate(args)
     assert evaluate([*args, "--data.env.success=reward"]).success < 0.2
+
+
+@pytest.mark.parametrize("goal_hole_ice", [[1, 0, -0.01], [10, -1, -1]])
+def test_falls_are_found_where_they_cost_no_more_than_a_step(goal_hole_ice):
+    own = {"instruction": "Go.", "actions": list("abcd"), "max_turns": 20, "success": "terminated"}
+    arguments = {"reward_schedule": goal_hole_ice, "desc": ["SG", "HF"]}
+    mix = Mix(EnvConfig("FrozenLake-v1", arguments=arguments, **own), SimulatorConfig(workers=0))
+    with pytest.raises(UserError, match="looks like a failure"):
+        baselines(mix, mix.distinct_levels("val", 8))
+
+
+@pytest.mark.parametrize("goal", ["(3,3)", "16", "goal"])
+def test_a_goal_that_cannot_be_observed_is_refused(goal):
+    own = {"instruction": "Go.", "actions": list("abcd"), "max_turns": 4}
+    with pytest.raises(UserError, match=r"observes Discrete\(16\)"):
+        in_process(EnvConfig("FrozenLake-v1", success=f"observation={goal}", **own))
 
 
 def test_an_ending_that_stops_a_cost_still_counts_as_success():
@@ -124,17 +154,21 @@ def test_a_lost_episode_is_played_again(tmp_path, fault):
     ]
 
 
-def test_a_reward_that_goes_bad_later_is_named_and_loses_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("validation", [2, 9])
+def test_a_reward_that_goes_bad_later_is_named_and_loses_nothing(tmp_path, monkeypatch, validation):
     monkeypatch.setattr(Moves, "parse", lambda *_: 0)
-    args = *BRIEF, *options_for(corridor(fault="nan", mark=tmp_path / "mark")), "--ckpt_path=last"
-    args += ("--data.simulators.workers=0",)
-    run = cli(tmp_path / "run", *args, "--trainer.max_epochs=3", "--checkpoint_every=1")
-    run.trainer.callbacks.insert(
-        0, LambdaCallback(on_train_batch_end=lambda *_: (tmp_path / "mark").touch())
-    )
+    mark = tmp_path / "mark"
+    args = *BRIEF, *options_for(corridor(fault="nan", mark=mark)), "--ckpt_path=last"
+    args += "--data.simulators.workers=0", "--trainer.max_epochs=4", "--data.retry_share=0.5"
+    args += (f"--trainer.check_val_every_n_epoch={validation}",)
+    spoil = LambdaCallback(on_train_batch_end=lambda _, x, *__: x.iteration == 2 and mark.touch())
     with pytest.raises(UserError, match="step returned the reward nan"):
-        run.fit()
-    assert load(tmp_path / "run/last.ckpt")["iteration"] == 1
+        fit(tmp_path / "run", *args, callbacks=[spoil])
+    assert load(tmp_path / "run/last.ckpt")["iteration"] == 2
+    mark.unlink()
+    for name in "run", "whole":
+        fit(tmp_path / name, *args)
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
 def test_every_instance_is_closed(tmp_path):
@@ -144,8 +178,9 @@ def test_every_instance_is_closed(tmp_path):
     assert notes["made"] == notes["closed"] > 2
 
 
-def test_an_environment_that_waits_steps_side_by_side_and_has_a_cheap_floor(tmp_path):
-    mix = Mix(corridor(fault="slow", log=tmp_path / "log"))
+@pytest.mark.parametrize("fault", ["slow", "slow_screen"])
+def test_an_environment_that_waits_steps_side_by_side_and_has_a_cheap_floor(tmp_path, fault):
+    mix = Mix(corridor(fault=fault, log=tmp_path / "log"))
     envs = [mix.first.make_env("train") for _ in range(64)]
     assert len({(env.process, env.lane) for env in envs}) == 64 <= mix.first.threads
     for env in envs:

@@ -42,6 +42,7 @@ def saved(tmp_path_factory):
         f"{RAGGED}\n   \n{SQUARE}".replace("\n", "  \n    ").replace("  ####", "      ####", 1),
         f"# --------\n{RAGGED}\n********\n*** 2 ***\n{SQUARE}\n\n############\n",
         "Level 1\n2-4#|3#2-#|#@$.-#|6#\n\n5#|\n#+$-#|#-*-#\n#3(-)#|5#",
+        f"{RAGGED.replace('. #', '. #  easy one')}\n\n#######\n# Two #\n#######\n\n{SQUARE}",
         f"; café\n{RAGGED}\n\n{SQUARE}".encode("latin-1"),
     ],
 )
@@ -60,6 +61,7 @@ def test_every_way_to_write_two_rooms_gives_the_same_rooms(saved, content):
         "Fig 1\nSFF  (the top row)\nHFG  holes first\nFigs 2\nGH\nFF\nFS",
         "small:\n  - SFF\n  - HFG\ntall: [GH, FF, FS]",
         "maps:\n- - SFF\n  - HFG\n- - GH\n  - FF\n  - FS",
+        "S F F\nH F G  <- the goal\n\ngh\nff\nfs safe row",
         "[S, F, F]\n[H, F, G]\n\nG,H\nF,F\nF,S",
     ],
 )
@@ -75,6 +77,7 @@ def test_every_way_to_write_two_lakes_gives_the_same_lakes(saved, content):
         (SQUARE.replace("#   #", "#"), "line 9: the level's wall has a gap"),
         (SQUARE.replace("+", "."), "line 7: the level has 0 players"),
         (SQUARE.replace("$", " "), "line 7: the level has 1 boxes for 2 targets"),
+        ("#####\n#pb.#\n#####", "line 8: row 2 of the level has '[pb]'"),
         ("5#|#@2($.#|5#", "line 7: row 2 of the level has '\\('"),
     ],
 )
@@ -91,6 +94,8 @@ def test_a_bad_room_names_its_file_line_and_cause(saved, level, cause):
         ("SFG\nFXF  the hard one", "line 2: row 2 of the level has 'X'"),
         ("SFFG\nFF F", "line 2: row 2 of the level has ' '"),
         ("SG\n\nSF.F\nFH.H\nF.FG", "line 3: row 1 of the level has '.'"),
+        ("SG\n\nS...\n.H..\n...G", "line 3: row 1 of the level has '.'"),
+        ("SFFF\nFHFG\nFOOO", "line 3: row 3 of the level has 'O'"),
         ("SFF,FXG", "line 1: row 2 of the level has 'X'"),
         ("SFG\nSFG", "line 1: a lake needs exactly one S"),
         ("", "holds no level"),
@@ -108,6 +113,20 @@ def test_levels_that_cannot_be_played_are_left_out_by_name(saved, caplog):
     assert "3 of 4 levels: line 7 (solved already), line 11 (over 64 rows" in caplog.text
     with pytest.raises(UserError, match="no level that can be played: line 1"):
         read_rooms(saved(unplayable))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "level"),
+    [
+        ("frozenlake", "SFF,HFG", LAKES[0]),
+        ("frozenlake", "Fig 1\nSFF\nHFG", LAKES[0]),
+        ("frozenlake", "maps:\n  - SFF\n  - HFG", LAKES[0]),
+        ("sokoban", "5#|#+$-#|#-*-#|#3-#|5#", SQUARE),
+    ],
+)
+def test_a_reset_reads_what_a_file_does(name, text, level):
+    (env := make_task(EnvConfig(name)).make_env("train")).reset(options={"level": text})
+    assert env.board.text == level
 
 
 def test_limits(saved, monkeypatch):

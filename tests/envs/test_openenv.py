@@ -43,7 +43,7 @@ def test_it_reads_every_kind_of_picture_trains_and_names_a_server_that_has_gone(
     assert [env.step(action)[4]["success"] for action in (0, 1)] == [False, True]
     mix.workers.close()
 
-    args = *BRIEF, *options_for(config_for(url)), "--ckpt_path=last", "--checkpoint_every=1"
+    args = *BRIEF, *options_for(config_for(url)), "--ckpt_path=last"
     run = cli(tmp_path, *args, "--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=9")
     run.trainer.callbacks.insert(0, LambdaCallback(on_train_batch_end=lambda *_: process.kill()))
     with pytest.raises(

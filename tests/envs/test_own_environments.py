@@ -16,6 +16,7 @@ from rwm_lit.evaluate import evaluate
 from rwm_lit.rewards.judge.verdicts import judge
 from rwm_lit.rollout.runner import TextRunner
 from rwm_lit.setup.settings import Settings
+from rwm_lit.setup.stored import StoredPolicy
 from rwm_lit.trace.formats import FORMATS
 from rwm_lit.trace.prompts import Prompts
 
@@ -72,6 +73,15 @@ def test_a_class_adds_a_judge_and_a_solver_and_a_checkpoint_cannot_import_it(tmp
     with pytest.raises(UserError, match=r"names code to load .* data\.env\.task"):
         evaluate([*args, ROOM])
     assert "belief_accuracy" in evaluate([*args, f"--config={tmp_path / 'config.yaml'}"]).metrics
+
+
+def test_a_config_that_is_not_the_runs_own_cannot_change_its_environment_unnoticed(tmp_path):
+    fit(tmp_path, ROOM, CLASS, *BRIEF[:-1], "--data.env.text=[]", "--trainer.max_epochs=0")
+    with pytest.raises(UserError, match=r"data\.env\.text is None, but .* has \[\]"):
+        StoredPolicy.open(str(tmp_path), [ROOM, CLASS])
+    own = f"--config={tmp_path / 'config.yaml'}", "--data.env.max_turns=9"
+    env = StoredPolicy.open(str(tmp_path), own).settings.datamodule.env
+    assert (env.text, env.max_turns) == ([], 9)
 
 
 def test_the_examples_solver_solves_minigrid_and_its_facts_are_judged(tmp_path):

@@ -131,6 +131,13 @@ def body(content, finish_reason="stop"):
     return json.dumps({"choices": [choice]}).encode()
 
 
+def test_an_endpoints_options_are_in_its_result(run):
+    with chat_server(lambda _: reply()) as server:
+        options = f"--base_url={server.url}", '--options={"reasoning_effort": "high"}'
+        result, _ = run("endpoint:x", LAKE, *options, "--episodes=1")
+    assert result["settings"]["options"] == {"reasoning_effort": "high"}
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [(body(None), "no content"), (body("<think>", "error"), "finish_reason error")],

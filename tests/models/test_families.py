@@ -134,6 +134,17 @@ def test_a_registered_family_is_used_and_start_up_finds_its_mistakes(
             )
 
 
+def test_an_installed_package_can_bring_a_family(tmp_path, monkeypatch):
+    (package := tmp_path / "mine-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: mine\nVersion: 1")
+    (package / "entry_points.txt").write_text(
+        "[rwm_lit.families]\nmy_vl = rwm_lit.models.qwen:Qwen3VL"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(packed_family, "FAMILIES", {})
+    assert packed_family.family_of("my_vl") is Qwen3VL
+
+
 def test_a_model_that_cannot_work_is_refused_before_its_weights_load(
     folders, tmp_path, monkeypatch
 ):

@@ -213,6 +213,15 @@ def test_converted_moments_continue_as_the_originals_would(first, second):
     assert (train(make(second), [10]) - expected).norm() > expected.norm()
 
 
+def test_embeddings_keep_their_moments_in_32_bits():
+    network = torch.nn.Sequential(torch.nn.Embedding(100, 64), torch.nn.Linear(64, 100, False))
+    optimizer = optimizers.make_optimizer(network, 8)
+    network(torch.arange(100)).square().sum().backward()
+    optimizer.step()
+    widths = [optimizer.state[weight]["state1"].dtype for weight in network.parameters()]
+    assert widths == [torch.float32, torch.uint8]
+
+
 def test_offloaded_tensors_are_on_the_device_only_while_they_are_used(monkeypatch):
     moves, group = [], [torch.zeros(2)]
     monkeypatch.setattr(torch.Tensor, "to", lambda t, place, **_: moves.append(place.type) or t)

@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 from filelock import FileLock
-from helpers import BRIEF, assert_same_run, corridor, curve, fit, options_for
+from helpers import BRIEF, assert_same_run, cli, corridor, curve, fit, options_for
 from lightning import Callback
+from safetensors.torch import load_file, save_file
 
 from rwm_lit.config import EnvConfig
 from rwm_lit.envs.mix import Mix
@@ -106,6 +107,29 @@ def test_a_callbacks_reward_is_logged_and_tells_its_run_apart(plain, tmp_path, t
     assert evaluate([str(tmp_path), *SHORT]).settings["callbacks"] == [f"Bonus(turn={turn})"]
     with pytest.raises(UserError, match="differ in settings: callbacks"):
         report([str(plain), str(tmp_path)])
+
+
+def test_arguments_in_lists_and_dicts_tell_callbacks_apart(tmp_path):
+    (run := cli(tmp_path, *BRIEF)).trainer.callbacks.append(Bonus({"turns": [1, 2]}))
+    assert run.provenance.facts["callbacks"] == ["Bonus(turn={'turns': [1, 2]})"]
+
+
+def test_a_pretrained_model_is_known_by_its_weights(folders, tmp_path):
+    model, run = shutil.copytree(folders["qwen"], tmp_path / "model"), tmp_path / "run"
+    args = *BRIEF, "--model.backbone.lora_rank=2", "--warm_start.steps=0", "--ckpt_path=last"
+    fit(run, *args, f"--model.backbone.name={model}", "--trainer.max_epochs=1")
+    moved = f"--model.backbone.name={(model := model.rename(tmp_path / 'moved'))}"
+    assert evaluate([str(run), moved, *SHORT]).iteration == 1
+    fit(run, *args, moved)
+    assert evaluate([str(run), *SHORT]).settings["history"] == []
+
+    weights = {k: x.clone() for k, x in load_file(model / "model.safetensors").items()}
+    weights[min(weights)] += 0.01
+    save_file(weights, model / "model.safetensors")
+    with pytest.raises(UserError, match="holds other weights"):
+        evaluate([str(run), *SHORT])
+    with pytest.raises(UserError, match="holds other weights"):
+        fit(run, *args, moved, "--trainer.max_epochs=3")
 
 
 def test_the_plans_choice_of_moments_is_in_the_result(plain):

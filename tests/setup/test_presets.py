@@ -2,13 +2,15 @@
 
 import pytest
 import torch
-from helpers import BRIEF, ROOT, Keep, curve, events, fit, load, snapshot
+from helpers import BRIEF, ROOT, Keep, cli, curve, events, fit, load, snapshot
 from torch.testing import assert_close
 
 from rwm_lit.episode import turns_of
 from rwm_lit.errors import UserError
 from rwm_lit.evaluation.names import method_name
 from rwm_lit.setup.settings import Settings
+from rwm_lit.trace.formats import FORMATS
+from rwm_lit.trace.prompts import Prompts
 
 PLAIN = {"model.advantages.estimator": "token_level", "scr.enabled": False, "judge.enabled": False}
 DROPOUT = {"scr.scorer.history": "dropout"}
@@ -140,3 +142,15 @@ def test_a_run_of_no_iterations_continues_as_an_unbroken_one(tmp_path):
     fit(tmp_path / "cut", *BRIEF, "--ckpt_path=last")
     whole, cut = (load(tmp_path / name / "last.ckpt")["state_dict"] for name in ("whole", "cut"))
     assert all(torch.equal(whole[name], cut[name]) for name in whole)
+
+
+def test_the_ranks_timeout_can_be_set(tmp_path):
+    run = cli(tmp_path, *BRIEF, "--trainer.devices=2", "--model.engine.timeout=7")
+    assert run.trainer.strategy._timeout.total_seconds() == 7
+
+
+def test_a_task_without_pictures_is_told_of_none():
+    task = Settings(["--config=examples/words.yaml"]).datamodule.mix.first
+    prompts = Prompts(task, FORMATS["rwm"], True)
+    assert "An example, for another situation" in prompts.turn(0)
+    assert "picture" not in prompts.system + prompts.turn(0)

@@ -102,6 +102,18 @@ def test_a_copy_of_a_run_resumes_from_its_own_config_and_leaves_the_original(tmp
     assert load(tmp_path / "copy/last.ckpt")["iteration"] == 2
 
 
+def test_a_runs_config_never_leads_another_run_into_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fit("run", *BRIEF, "--trainer.max_epochs=0", "--ckpt_path=last")
+    (tmp_path / "mine.yaml").write_text("extends: run/config.yaml")
+    extended = FitCLI(["--config=mine.yaml"])
+    assert (str(extended.folder), extended.start) == ("checkpoints/mine-seed0", None)
+    assert str(FitCLI(["--run_dir", "new", "--config=run/config.yaml"]).folder) == "new"
+    assert FitCLI(["--ckpt_path=last", "--config=run/config.yaml"]).start.iteration == 0
+    with pytest.raises(UserError, match="continue it with --ckpt_path last"):
+        FitCLI(["--config=run/config.yaml"])
+
+
 def test_four_iterations_equal_two_and_a_resume_of_two(smoke_run, tmp_path):
     four = "--config=conf/smoke.yaml", "--trainer.max_epochs=4"
     fit(tmp_path / "whole", *four)

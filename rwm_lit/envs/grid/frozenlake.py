@@ -14,6 +14,7 @@ from PIL import Image
 
 from rwm_lit.envs.grid.board import ACTIONS, Cell, neighbour, solve
 from rwm_lit.envs.grid.env import GridEnv, RowError, level_rows
+from rwm_lit.envs.grid.level_notation import LAKE_SYMBOLS, lake_rows, plain_level
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
@@ -125,7 +126,7 @@ class FrozenLakeEnv(GridEnv[Lake]):
         return lake if len(solve(lake, self.moves[-1]) or ()) in self.moves else None
 
     def parse(self, level: str) -> Lake:
-        return Lake.parse(level, self.slippery)
+        return Lake.parse(plain_level(level, lake_rows, LAKE_SYMBOLS), self.slippery)
 
     def _tiles(self) -> list[list[Frame]]:
         rows, player, shape = self.board.rows, self.board.player, self.board.shape

@@ -1,23 +1,20 @@
 """Reading collections of levels as people keep them."""
 
-import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, islice
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from rwm_lit.config import MAX_BOARD_SIZE, MAX_LEVEL_BYTES
 from rwm_lit.envs.grid.board import ACTIONS, neighbour
 from rwm_lit.envs.grid.env import BoardT, RowError
 from rwm_lit.envs.grid.frozenlake import Lake
-from rwm_lit.envs.grid.level_notation import Row, lake_rows, sokoban_rows
+from rwm_lit.envs.grid.level_notation import RowReader, blocks_in, lake_rows, sokoban_rows
 from rwm_lit.envs.grid.sokoban import Room
 from rwm_lit.errors import UserError, log
 
 MAX_LEVELS = 100_000
 NAMED_LINES = 10  # of levels that are left out
-
-RowReader = Callable[[str], Sequence[Row | None]]  # from a line; None is anything between levels
 
 
 def read_rooms(path: Path) -> list[Room]:
@@ -40,7 +37,7 @@ def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> lis
     if len(data) > MAX_LEVEL_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_LEVEL_BYTES // 2**20} MiB")
     # Only titles and comments may hold more than ASCII, so their encoding does not matter.
-    blocks = list(islice(_blocks(data.decode("utf-8-sig", "replace"), rows_in), MAX_LEVELS + 1))
+    blocks = list(islice(blocks_in(data.decode("utf-8-sig", "replace"), rows_in), MAX_LEVELS + 1))
     if len(blocks) > MAX_LEVELS:
         raise UserError(f"{path} holds more than the limit of {MAX_LEVELS:,} levels")
     if not blocks:
@@ -66,17 +63,6 @@ def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> lis
     if left_out:
         log.warning("%s: leaving out %d of %d levels: %s", path, len(left_out), len(blocks), named)
     return levels
-
-
-def _blocks(text: str, rows_in: RowReader) -> Iterator[list[tuple[int, Row]]]:
-    """Each run of rows, with their line numbers."""
-    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
-    rows = ((number, row) for number, line in lines for row in rows_in(line))
-    for _, run in groupby(rows, key=lambda numbered: numbered[1] is None):
-        block = [(number, row) for number, row in run if row]
-        # One doubtful line alone is a title or a rule, but three are a level in another notation.
-        if any(row.certain for _, row in block) or len({row.text for _, row in block}) > 2:
-            yield block
 
 
 def _enclosed_room(text: str) -> Room:

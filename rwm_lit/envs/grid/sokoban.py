@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rwm_lit.envs.grid.board import ACTIONS, NODE_BUDGET, Cell, neighbour
 from rwm_lit.envs.grid.env import GridEnv, level_rows
+from rwm_lit.envs.grid.level_notation import SOKOBAN_SYMBOLS, plain_level, sokoban_rows
 from rwm_lit.envs.grid.sokoban_tiles import tile
 from rwm_lit.envs.task import Split
 from rwm_lit.episode import Frame
@@ -139,7 +140,7 @@ class SokobanEnv(GridEnv[Room]):
         return sorted((y, x) for y, x in floor if y in inside and x in inside)
 
     def parse(self, level: str) -> Room:
-        return Room.parse(level)
+        return Room.parse(plain_level(level, sokoban_rows, SOKOBAN_SYMBOLS))
 
     def _tiles(self) -> list[list[Frame]]:
         rows = self.board.text.split("\n")

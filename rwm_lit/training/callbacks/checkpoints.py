@@ -1,6 +1,7 @@
 """Keeps the last and the best checkpoint."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from rwm_lit.errors import UserError
 from rwm_lit.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Provenance
-from rwm_lit.training.callbacks.base import agent_of, is_due
+from rwm_lit.training.callbacks.base import agent_of, data_of, is_due
 from rwm_lit.training.callbacks.stopping import Stopped, Stopping
 from rwm_lit.training.callbacks.validation import Validation
 from rwm_lit.utils import distributed
@@ -29,6 +30,8 @@ class Checkpoints(Checkpoint):
     ) -> None:
         self._every, self._provenance = every, provenance
         self._validation, self._stopping = validation, stopping
+        # Where the run stood after an iteration that is unsaved, until the next update begins.
+        self._unsaved: dict[str, Any] | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if len(set(distributed.all_gather(self._validation.new_folder))) > 1:
@@ -46,15 +49,30 @@ class Checkpoints(Checkpoint):
         failure = self._stopping.failure
         if signal or failure or is_due(trainer, self._every) or self._is_best(trainer):
             self._save(trainer)
+        else:
+            loops, data = {"fit_loop": trainer.fit_loop.state_dict()}, data_of(trainer)
+            self._unsaved = deepcopy({"loops": loops, type(data).__qualname__: data.state_dict()})
         if failure:
             raise failure
         if signal and not is_due(trainer, None):
             raise Stopped(signal, trainer.is_global_zero)
 
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Any) -> None:
+        self._unsaved = None
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        """An environment or a reward that fails costs no finished iteration."""
+        if self._unsaved and isinstance(exception, distributed.SharedError):
+            self._save(trainer)
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint.update(format_version=FORMAT_VERSION, **asdict(self._provenance()))
+        for key, state in (self._unsaved or {}).items():
+            checkpoint[key] |= state
 
     def _is_best(self, trainer: Trainer) -> bool:
         best = max(self._validation.history, key=lambda result: result["success"])

@@ -13,6 +13,8 @@ from rwm_lit.metrics.audit import audit_scr, audit_texts
 from rwm_lit.metrics.episodes import action_metrics, episode_metrics
 from rwm_lit.training.callbacks.base import agent_of, data_of, is_due
 from rwm_lit.training.callbacks.samples import keep_samples, show_samples
+from rwm_lit.training.callbacks.stopping import stopping_of
+from rwm_lit.utils.distributed import SharedError
 from rwm_lit.utils.files import replacing
 
 
@@ -31,7 +33,10 @@ class Validation(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_due(trainer, trainer.check_val_every_n_epoch):
-            self._validate(trainer)
+            try:
+                self._validate(trainer)
+            except SharedError as error:  # the iteration is saved all the same
+                stopping_of(trainer).failure = error
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "seconds": time.monotonic() - self._started}
