@@ -5,22 +5,24 @@ trainer:
   check_val_every_n_epoch: 10
 data:
   env:
-    name: minigrid:BabyAI-GoToLocal-v0
-    task: examples.babyai.GoTo
-    arguments: { room_size: 6, num_dists: 3, agent_pov: true, agent_view_size: 5, tile_size: 8 }
-    instruction: You are the red triangle, and see what is ahead. Go and face the object that your mission names.
-    actions: [Left, Right, Forward]
-    max_turns: 6
+    name: minigrid:BabyAI-OpenDoorColor-v0
+    task: examples.babyai.OpenDoor
+    # With `debug`, opening another door ends the episode.
+    arguments: { room_size: 5, debug: true, agent_pov: true, agent_view_size: 5, tile_size: 8 }
+    instruction: You are the red triangle, and see what is ahead. Open the door that your mission names.
+    actions: [Left, Right, Forward, null, null, Open]
+    max_turns: 8
     success: reward
     size: 5
   episodes: 64
   val_episodes: 256
 model:
   actor_lr: 7.0e-4
+  window: 2
   prompts: examples/babyai_prompts.yaml
   sampling:
-    max_reply_tokens: 64
-    val_max_reply_tokens: 64
+    max_reply_tokens: 96
+    val_max_reply_tokens: 96
   advantages:
     lookahead: 6
     kl_weight: 0
@@ -29,8 +31,8 @@ model:
     epochs: 2
     decay_iterations: 40
 warm_start:
-  steps: 2000
+  steps: 1000
   episodes: 18
   lr: 5.0e-3
   single_turn_share: 1
-  whole_episodes: 2
+  whole_episodes: 1

@@ -1,3 +1,3 @@
-# What the warm start teaches as reasoning: it restates the place and the way beside the choice.
+# What the warm start teaches as reasoning: it restates the place and what is ahead beside the choice.
 common:
-  reasoning: "{{ facts[1] }}, {{ facts[2] }}, try {{ action }}"
+  reasoning: "{{ facts[-2] }}, {{ facts[-1] }}, try {{ action }}"

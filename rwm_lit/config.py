@@ -109,8 +109,8 @@ class EnvConfig:
         val_levels: A file of levels for validation.
         test_levels: A file of levels for `evaluate`.
         instruction: What a Gymnasium environment's agent is told to do.
-        actions: Names for its `Discrete` actions or `OneOf` branches, in order. Those left without
-            one are not used.
+        actions: Names for its `Discrete` actions or `OneOf` branches, in order. Those that are
+            null or left out are not used.
         success: What counts as success there: `reward` (a positive one as it terminates),
             `info.KEY`, `observation=VALUE`, `terminated`, or `ended` (the same, but unchecked).
         arguments: For `gymnasium.make`.
@@ -139,7 +139,7 @@ class EnvConfig:
     val_levels: str | None = None
     test_levels: str | None = None
     instruction: str | None = None
-    actions: list[str] | None = None
+    actions: list[str | None] | None = None
     success: str | None = None
     arguments: dict[str, Any] | None = None
     task: str | None = None

@@ -65,7 +65,8 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"{config.name} cannot render rgb_array frames; set data.env.images to keys of its "
                 "observation, or to [] for text alone"
             )
-        self._actions = spec_of(env.action_space, config.actions or ())
+        self._names = config.actions or ()
+        self._actions = spec_of(env.action_space, self._names)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """A level is the seed for the environment, as text. A `blind` episode observes nothing."""
@@ -77,7 +78,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._waited = 0.0
-        outcome = self._call("step", 5, element_of(self.action_space, action))
+        outcome = self._call("step", 5, element_of(self.action_space, action, self._names))
         self.observation, reward, ended, cut, info = outcome
         number = reward.item() if getattr(reward, "size", None) == 1 else reward
         if not (isinstance(number, numbers.Real) and math.isfinite(number)):

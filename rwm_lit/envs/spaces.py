@@ -195,8 +195,8 @@ def actions_from(spec: Mapping[str, Any]) -> Actions:
     return actions
 
 
-def spec_of(space: Any, names: Sequence[str]) -> dict[str, Any]:
-    """The `Actions.spec` for a Gymnasium action space, whose actions or branches have `names`."""
+def spec_of(space: Any, names: Sequence[str | None]) -> dict[str, Any]:
+    """The `Actions.spec` for a Gymnasium action space. Only choices with `names` are in it."""
     if not isinstance(space, spaces.Discrete | spaces.OneOf):
         if names:
             raise UserError(f"data.env.actions does not apply to the action space {space}")
@@ -206,13 +206,18 @@ def spec_of(space: Any, names: Sequence[str]) -> dict[str, Any]:
         raise UserError(f"data.env.actions is needed, to name the {count} choices in {space}")
     if len(names) > count:
         raise UserError(f"data.env.actions names more than the {count} choices in {space}")
+    moves = [name for name in names if name is not None]
     if isinstance(space, spaces.Discrete):
-        return {"kind": "moves", "moves": list(names)}
+        return {"kind": "moves", "moves": moves}
     branches = [
         None if isinstance(branch, spaces.Discrete) and branch.n == 1 else _arguments_of(branch)
-        for branch in space.spaces[: len(names)]
+        for branch in (space.spaces[i] for i in _named(names))
     ]
-    return {"kind": "calls", "moves": list(names), "branches": branches}
+    return {"kind": "calls", "moves": moves, "branches": branches}
+
+
+def _named(names: Sequence[str | None]) -> list[int]:
+    return [i for i, name in enumerate(names) if name is not None]
 
 
 def _arguments_of(space: Any) -> dict[str, Any]:
@@ -239,15 +244,15 @@ def _arguments_of(space: Any) -> dict[str, Any]:
     return Numbers(lows, highs, integer=not np.issubdtype(space.dtype, np.floating)).spec()
 
 
-def element_of(space: Any, value: Any) -> Any:
+def element_of(space: Any, value: Any, names: Sequence[str | None] = ()) -> Any:
     """What the environment's `step` takes, from what `Actions.steps` gives."""
     if isinstance(space, spaces.OneOf):
-        index, branch = value[0], space.spaces[value[0]]
+        branch = space.spaces[index := _named(names)[value[0]]]
         if isinstance(branch, spaces.Discrete):  # written as its value, and not as its index
             return index, int(value[1][0] if value[1] else branch.start)
         return index, element_of(branch, value[1])
     if isinstance(space, spaces.Discrete):
-        return int(space.start) + value
+        return int(space.start) + _named(names)[value]
     return (
         value
         if isinstance(space, spaces.Text)

@@ -53,7 +53,7 @@ def actions_of(name):
 def test_an_answer_becomes_the_spaces_own_value(name, answer, text, value):
     actions = actions_of(name)
     assert actions.parse(answer) == text
-    np.testing.assert_equal(element_of(SPACES[name][0], *actions.steps(text)), value)
+    np.testing.assert_equal(element_of(SPACES[name][0], *actions.steps(text), SPACES[name][1]), value)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_whatever_parses_or_is_drawn_lies_in_the_space(name, seed, answer):
     drawn = actions.sample(np.random.default_rng(seed))
     for action in filter(None, [drawn, actions.parse(answer)]):
         assert actions.parse(action) == action
-        assert space.contains(element_of(space, *actions.steps(action)))
+        assert space.contains(element_of(space, *actions.steps(action), SPACES[name][1]))
 
 
 def agent_for(actions, **arguments):
@@ -125,3 +125,16 @@ def test_each_prompt_is_scored_on_its_own_candidates():
     together = scorer.log_probs(engine, asked)
     assert_close(together, torch.cat([scorer.log_probs(engine, [one]) for one in asked]))
     assert together[0, 1] == pytest.approx(together[1, 0].item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("space", "answer", "value"),
+    [
+        (spaces.Discrete(4, start=1), "stop", 3),
+        (spaces.OneOf([spaces.Discrete(1), spaces.Text(3), spaces.Discrete(9)]), "stop(7)", (2, 7)),
+    ],
+)
+def test_a_choice_without_a_name_is_passed_over(space, answer, value):
+    actions = actions_from(spec_of(space, names := ["go", None, "stop"]))
+    assert list(actions.moves) == ["go", "stop"]
+    assert element_of(space, *actions.steps(actions.parse(answer)), names) == value
