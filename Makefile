@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 READY := .venv/.ready
 DRIVER := .venv/lavapipe/share/vulkan/icd.d
@@ -47,6 +47,7 @@ simulators: $(READY) $(DRIVER)
 	dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
 		$(AS_ROOT) apt-get install -qq --yes --no-install-recommends $(SYSTEM_PACKAGES) >/dev/null; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[rooms,maniskill,thor]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps mani-skill
 
 # A Vulkan driver for the CPU. SAPIEN refuses the older one in Debian 12.
 $(DRIVER): | $(READY)

@@ -79,7 +79,7 @@ def roles_in(section: Any, prefix: str, inherited: Role = Role.NONE) -> dict[str
     """The role of each argument of a class, and of its nested sections, by dotted name."""
     roles = {}
     for name, hint in get_type_hints(section.__init__, include_extras=True).items():
-        # A section is never `Annotated`: on Python 3.12, jsonargparse would not see its settings.
+        # A section is never `Annotated`: jsonargparse may then not see its settings.
         declared = getattr(hint, "__metadata__", [getattr(hint, "role", None)])
         own = next((x for x in declared if isinstance(x, Role)), Role.NONE)
         roles[f"{prefix}.{name}"] = inherited | own

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -17,8 +17,6 @@ from rwm_lit.envs.workers import THREADS_PER_WORKER, RemoteEnv, Workers
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
 
-T = TypeVar("T")
-
 INSTALL = "in the project's folder, run: make simulators"
 MAX_DRAWS = 10_000
 
@@ -28,12 +26,13 @@ def optional(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         make = "" if extra == "openenv" else f"{INSTALL}, or: "
+        more = " && pip install --no-deps mani-skill" * (extra == "maniskill")
         raise UserError(
-            f"this task needs {module} ({error}); {make}pip install 'rwm_lit[{extra}]'"
+            f"this task needs {module} ({error}); {make}pip install 'rwm_lit[{extra}]'{more}"
         ) from error
 
 
-def draw_for(split: Split, draw: Callable[[], T | None], content: Callable[[T], str]) -> T:
+def draw_for[T](split: Split, draw: Callable[[], T | None], content: Callable[[T], str]) -> T:
     for _ in range(MAX_DRAWS):
         if (level := draw()) is not None and split_of(content(level)) == split:
             return level

@@ -91,7 +91,7 @@ class Numbers(Unlisted):
             digits = 1 - math.floor(math.log10(high - low or 1))
             return min(max(round(rng.uniform(low, high), digits) + 0, low), high)
 
-        return ", ".join(f"{x:.15g}" for x in map(number, self._low, self._high))
+        return ", ".join(f"{x:.15g}" for x in map(number, self._low, self._high, strict=True))
 
     def spec(self) -> dict[str, Any]:
         return {"kind": "numbers", **asdict(self)}

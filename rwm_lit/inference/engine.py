@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from rwm_lit.models.networks import Actor
 from rwm_lit.models.plan import Plan
 from rwm_lit.utils.out_of_memory import retrying
 from rwm_lit.utils.timing import Timer
-
-T = TypeVar("T")
 
 PROMPTS_PER_BATCH = 512  # an iteration of the paper's size scores at most 384
 
@@ -60,7 +57,7 @@ class Engine(ABC):
     def image_cache(self) -> ImageCache:
         return ImageCache(self.actor, self.plan.sampling_budget)
 
-    def batches(self, items: Sequence[T], longest: int, most: int = 0) -> Iterator[Sequence[T]]:
+    def batches[T](self, items: Sequence[T], longest: int, most: int = 0) -> Iterator[Sequence[T]]:
         """Even batches whose KV cache fits if every sequence grows to `longest` tokens."""
         fitting = self.plan.cache_tokens // (longest + SPAN_STEP)
         rows = min(most or self.plan.parallel_episodes, fitting, len(items))
@@ -68,7 +65,7 @@ class Engine(ABC):
         size = math.ceil(len(items) / count) if items else 1
         return (items[start : start + size] for start in range(0, len(items), size))
 
-    def fitting(self, work: Callable[[], T]) -> T:
+    def fitting[T](self, work: Callable[[], T]) -> T:
         """Do work that samples or scores, and do it again in smaller batches if it does not fit."""
 
         def shrink() -> bool:
@@ -96,7 +93,7 @@ class Engine(ABC):
         candidates: Sequence[Candidates],
     ) -> Tensor: ...
 
-    def _answer(
+    def _answer[T](
         self,
         prefix: list[int],
         prompts: Sequence[Prompt],

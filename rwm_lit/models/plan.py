@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -17,8 +16,6 @@ from rwm_lit.models.memory import Footprint, Savings, Workload
 from rwm_lit.models.size import Size
 from rwm_lit.models.sources import source_of
 from rwm_lit.utils.host_memory import available_on_host
-
-T = TypeVar("T")
 
 USABLE_SHARE = 0.88  # the rest is for the CUDA context, fragmentation and what the estimate misses
 FEWEST_TOKENS = 64
@@ -178,7 +175,7 @@ def _choices(engine: EngineConfig, machine: Machine) -> Iterator[Savings]:
                 yield Savings(bits, share, offload)
 
 
-def _or_else(setting: T | None, choices: list[T]) -> list[T]:
+def _or_else[T](setting: T | None, choices: list[T]) -> list[T]:
     return choices if setting is None else [setting]
 
 

@@ -3,18 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from rwm_lit.episode import Episode
 from rwm_lit.errors import SimulatorCrash, UserError
 from rwm_lit.rollout.runner import TextRunner
 
-RunnerT = TypeVar("RunnerT", bound=TextRunner)
-
 MAX_ATTEMPTS = 5
 
 
-class Player(ABC, Generic[RunnerT]):
+class Player[RunnerT: TextRunner](ABC):
     batch_size = 0  # episodes side by side; by default as many as the task can step at once
 
     def batches(self, runners: Sequence[RunnerT]) -> Iterator[Sequence[RunnerT]]:
@@ -31,7 +28,7 @@ class Player(ABC, Generic[RunnerT]):
         """Reply in each of a batch's unfinished episodes."""
 
 
-def play(runners: Sequence[RunnerT], player: Player[RunnerT]) -> list[Episode]:
+def play[RunnerT: TextRunner](runners: Sequence[RunnerT], player: Player[RunnerT]) -> list[Episode]:
     """Play all episodes to their ends. Those that a simulator's crash ended are played again."""
     pending, attempts = runners, 0
     while pending:
@@ -46,7 +43,9 @@ def play(runners: Sequence[RunnerT], player: Player[RunnerT]) -> list[Episode]:
     return [runner.episode for runner in runners]
 
 
-def for_each(runners: Sequence[RunnerT], step: Callable[[RunnerT], object]) -> None:
+def for_each[RunnerT: TextRunner](
+    runners: Sequence[RunnerT], step: Callable[[RunnerT], object]
+) -> None:
     """Call `step` on each runner, concurrently for those in workers. A crash ends its episode."""
 
     def guarded(runner: RunnerT) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from statistics import fmean
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import torch
 from lightning import LightningModule
@@ -47,8 +47,6 @@ from rwm_lit.utils import distributed
 from rwm_lit.utils.offload import Offloaded
 from rwm_lit.utils.out_of_memory import retrying
 from rwm_lit.utils.seeding import Stream, generator
-
-T = TypeVar("T")
 
 MAX_SKIPS = 3  # iterations in a row with a non-finite gradient
 
@@ -231,7 +229,7 @@ class Agent(LightningModule):
                 sums[name] += term.detach().sum()
         return {name: float(distributed.all_reduce(total)) / tokens for name, total in sums.items()}
 
-    def fitting(self, network: torch.nn.Module, passes: Callable[[int], T]) -> T:
+    def fitting[T](self, network: torch.nn.Module, passes: Callable[[int], T]) -> T:
         """Make passes of a network within a token budget, which is halved until they fit."""
         plan = self.spec.plan
 

@@ -7,16 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
 from rwm_lit.errors import UserError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class RankOutOfMemoryError(MemoryError):
@@ -65,12 +62,12 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def local_part(items: Sequence[T]) -> Sequence[T]:
+def local_part[T](items: Sequence[T]) -> Sequence[T]:
     """This rank's items, assigned round-robin."""
     return items[rank() :: world_size()]
 
 
-def all_gather(own: T) -> list[T]:
+def all_gather[T](own: T) -> list[T]:
     """What each rank passed, by rank."""
     if world_size() == 1:
         return [own]
@@ -80,13 +77,13 @@ def all_gather(own: T) -> list[T]:
     return everyones
 
 
-def gather_parts(own: Sequence[R]) -> list[R]:
+def gather_parts[R](own: Sequence[R]) -> list[R]:
     """The results of every rank's `local_part`, in the order of the items."""
     parts = all_gather(own)
     return [parts[i % len(parts)][i // len(parts)] for i in range(sum(map(len, parts)))]
 
 
-def map_parts(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
+def map_parts[T, R](work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
     """`work(items)`, with each rank doing its part."""
     own = local_part(items)
     return gather_parts(work(own) if own else [])

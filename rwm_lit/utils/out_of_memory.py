@@ -3,17 +3,14 @@
 import gc
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TypeVar
 
 import torch
 
 from rwm_lit.errors import is_out_of_memory
 from rwm_lit.utils import distributed
 
-T = TypeVar("T")
 
-
-def retrying(work: Callable[[], T], shrink: Callable[[], bool], together: bool = False) -> T:
+def retrying[T](work: Callable[[], T], shrink: Callable[[], bool], together: bool = False) -> T:
     """`shrink` undoes a failed attempt, and says whether the next can be smaller.
 
     Work with collectives in it must be done `together`. Then all ranks give up an attempt as one.

@@ -53,7 +53,9 @@ def actions_of(name):
 def test_an_answer_becomes_the_spaces_own_value(name, answer, text, value):
     actions = actions_of(name)
     assert actions.parse(answer) == text
-    np.testing.assert_equal(element_of(SPACES[name][0], *actions.steps(text), SPACES[name][1]), value)
+    np.testing.assert_equal(
+        element_of(SPACES[name][0], *actions.steps(text), SPACES[name][1]), value
+    )
 
 
 @pytest.mark.parametrize(

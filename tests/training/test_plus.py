@@ -234,7 +234,10 @@ def planted(episodes, leak):
         belief = leak(turn.trace.belief, earlier.trace.action) if earlier else turn.trace.belief
         return replace(turn, trace=replace(turn.trace, belief=belief))
 
-    return [replace(e, turns=list(map(rewritten, e.turns, [None, *e.turns]))) for e in episodes]
+    return [
+        replace(e, turns=list(map(rewritten, e.turns, [None, *e.turns], strict=False)))
+        for e in episodes
+    ]
 
 
 def test_true_beliefs_pass_the_audit(honest):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,8 +12,6 @@ from rwm_lit.envs.grid.board import ACTION_NAMES, Board
 from rwm_lit.envs.task import Split, checked_split, frame_space, split_of
 from rwm_lit.episode import Frame
 from rwm_lit.errors import UserError
-
-BoardT = TypeVar("BoardT", bound=Board)
 
 MAX_DRAWS = 10_000
 
@@ -36,7 +34,7 @@ def level_rows(level: str, symbols: str) -> list[str]:
     return rows
 
 
-class GridEnv(gymnasium.Env[Frame, Any], ABC, Generic[BoardT]):
+class GridEnv[BoardT: Board](gymnasium.Env[Frame, Any], ABC):
     """Observations are frames. The reward is 1 on success, which `info["success"]` also reports."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012

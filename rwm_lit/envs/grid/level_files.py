@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from rwm_lit.config import MAX_BOARD_SIZE, MAX_LEVEL_BYTES
-from rwm_lit.envs.grid.board import ACTIONS, neighbour
-from rwm_lit.envs.grid.env import BoardT, RowError
+from rwm_lit.envs.grid.board import ACTIONS, Board, neighbour
+from rwm_lit.envs.grid.env import RowError
 from rwm_lit.envs.grid.frozenlake import Lake
 from rwm_lit.envs.grid.level_notation import RowReader, blocks_in, lake_rows, sokoban_rows
 from rwm_lit.envs.grid.sokoban import Room
@@ -25,7 +25,9 @@ def read_lakes(path: Path, slippery: bool) -> list[Lake]:
     return _read(path, lake_rows, lambda text: Lake.parse(text, slippery))
 
 
-def _read(path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]) -> list[BoardT]:
+def _read[BoardT: Board](
+    path: Path, rows_in: RowReader, parse: Callable[[str], BoardT]
+) -> list[BoardT]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_LEVEL_BYTES + 1)

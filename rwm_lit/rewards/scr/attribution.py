@@ -96,7 +96,7 @@ class Attributor:
         written = [case.written or "" for case in cases]
         texts = written if self._reads_the_trace else self.scorer.write(engine, transitions)
         if not names:
-            return list(map(self._compare, cases, texts))
+            return list(map(self._compare, cases, texts, strict=True))
         unusable = [math.nan] * len(names)
         scores = [parse_scores(text, names) or unusable for text in texts]
         return self._rank(cases, torch.tensor(scores, dtype=torch.float32))
