@@ -77,7 +77,7 @@ def evaluate(
 
 def load_policy(
     policy: str | os.PathLike[str], settings: Mapping[str, Any] | None = None
-) -> "LoadedPolicy":
+) -> LoadedPolicy:
     """Load a run, a checkpoint or an export. It needs no environment."""
     quiet_libraries()
     stored = StoredPolicy.open(str(policy), _arguments((), settings or {}), offline=True)
@@ -96,7 +96,7 @@ class LoadedPolicy:
 
     def new_episode(
         self, task: str | None = None, seed: int | None = None, temperature: float | None = None
-    ) -> "LiveEpisode":
+    ) -> LiveEpisode:
         """It samples as validation does. A policy of a mix needs the `task`."""
         contexts = self.policy.contexts
         if not (context := contexts.get(task or "+".join(contexts))):

@@ -179,7 +179,7 @@ class EnvConfig:
                 f"but max_moves or max_turns allows only {self.longest_solution}"
             )
 
-    def members(self) -> list["EnvConfig"]:
+    def members(self) -> list[EnvConfig]:
         """A config for each task of a mix, with only the settings that apply to that task."""
         defaults = {name: getattr(EnvConfig, name) for name in vars(self)}
         return [

@@ -17,7 +17,7 @@ class Targets:
     alternatives: Tensor  # [generated tokens, actions]: with lookahead, the tokens that name them
     preferences: Tensor  # the same shape: each one's weight, which is zero away from the choice
 
-    def __getitem__(self, tokens: Tensor) -> "Targets":
+    def __getitem__(self, tokens: Tensor) -> Targets:
         return Targets(**{name: tensor[tokens] for name, tensor in vars(self).items()})
 
 

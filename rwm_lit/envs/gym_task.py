@@ -198,7 +198,7 @@ class GymTask(Task):
         finally:
             self.release(env)
 
-    def _detached(self) -> "GymTask":
+    def _detached(self) -> GymTask:
         del self._workers
         return self
 

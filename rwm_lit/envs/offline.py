@@ -18,7 +18,7 @@ class OfflineTask(Task):
         self.config, self.actions = EnvConfig(**card["config"]), actions_from(card["actions"])
         self.name = self.config.name
 
-    def make_env(self, split: Split) -> "_NoEnv":
+    def make_env(self, split: Split) -> _NoEnv:
         return _NoEnv()
 
     def frames(self, observation: Any) -> Sequence[Frame]:

@@ -173,6 +173,6 @@ class Task(ABC):
         """The success rates of scripted policies, where they can be computed without playing."""
         return {}
 
-    def sampled_baselines(self) -> Mapping[str, tuple["Task", int]]:
+    def sampled_baselines(self) -> Mapping[str, tuple[Task, int]]:
         """The scripted policies to sample, each with the task to play and the least episodes."""
         return {}

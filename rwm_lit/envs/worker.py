@@ -61,7 +61,7 @@ def serve(host: Host, descriptor: int) -> None:
     while True:
         try:
             name, *arguments = pickle.load(requests)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         try:
             answer = getattr(host, name)(*arguments)

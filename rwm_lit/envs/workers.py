@@ -89,7 +89,7 @@ class Process:
         return SimulatorCrash(self.failure, caused=True)
 
 
-def _stop(child: "subprocess.Popen[bytes]", lanes: Sequence[tuple[Any, Any, Any]]) -> None:
+def _stop(child: subprocess.Popen[bytes], lanes: Sequence[tuple[Any, Any, Any]]) -> None:
     """A worker closes its environments when its first lane ends."""
     with suppress(OSError, subprocess.TimeoutExpired):
         lanes[0][0].shutdown(socket.SHUT_RDWR)
@@ -126,7 +126,7 @@ class Workers:
 
     def acquire(
         self, name: str, factory: bytes, lanes: int = 1, most: int | None = None
-    ) -> "RemoteEnv":
+    ) -> RemoteEnv:
         """An environment that the pickled `factory` makes, in one of at most `most` workers."""
         count = min(self.count, most or self.count)
         lanes = math.ceil(lanes / max(1, count))
@@ -150,7 +150,7 @@ class Workers:
             process.episodes[lane] += 1
         return RemoteEnv(process, lane, factory)
 
-    def release(self, env: "RemoteEnv") -> None:
+    def release(self, env: RemoteEnv) -> None:
         with suppress(SimulatorCrash):  # its episode is whole all the same
             env.process.call(env.lane, "release", id(env))
         with self._lock:

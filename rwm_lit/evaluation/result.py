@@ -51,7 +51,7 @@ class Result(BaseModel):
             partial.write_text(self.model_dump_json() + "\n", encoding="utf-8")
 
     @classmethod
-    def read(cls, path: Path) -> "Result":
+    def read(cls, path: Path) -> Result:
         try:
             return cls.model_validate_json(path.read_text(encoding="utf-8-sig"))
         except OSError as error:

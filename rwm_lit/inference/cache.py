@@ -98,7 +98,7 @@ class Appending:
     @classmethod
     def of(
         cls, cache: KVCache, slots: slice, stored: Tensor, span: int, lengths: Sequence[int] | None
-    ) -> "Appending":
+    ) -> Appending:
         """`stored` counts each slot's tokens, and none will hold more than `span`."""
         device, dtype = stored.device, cache.layers[0].dtype
         segments = Segments(lengths, device) if lengths else None

@@ -51,7 +51,7 @@ class Engine(ABC):
     @abstractmethod
     def conversations(
         self, prefix: list[int], count: int, longest: int, images: ImageCache, timer: Timer
-    ) -> "Conversations":
+    ) -> Conversations:
         """So many new conversations, none of which will outgrow `longest` tokens."""
 
     def image_cache(self) -> ImageCache:

@@ -23,6 +23,6 @@ class Conventions:
     seen: list[str] = field(default_factory=list)  # digests of trained levels, as in `Mix.seen`
 
     @classmethod
-    def of_format_1(cls, state: ProcessorState | None = None) -> "Conventions":
+    def of_format_1(cls, state: ProcessorState | None = None) -> Conventions:
         """Format 1 stored only `tiny`'s processor state. The rest was in its code."""
         return cls(True, read_templates("prompts_format_1.yaml"), [FORMAT_1_PHRASE], state)

@@ -28,7 +28,7 @@ class Workload:
     packed: bool = True  # or else it takes the general path
 
     @classmethod
-    def least(cls, training: bool = True, critic: bool = True) -> "Workload":
+    def least(cls, training: bool = True, critic: bool = True) -> Workload:
         """The smallest workload, to refuse a model that cannot fit before its tokenizer loads."""
         return cls(1, 1, turn_prompt=1, image=0, training=training, critic=critic)
 

@@ -35,7 +35,7 @@ class PackedInputs:
     encoded: bool  # whether `images` has been through the vision tower
     image_order: Tensor  # [image tokens]: each one's index among the distinct images' tokens
 
-    def hidden(self, network: "Backbone") -> Tensor:
+    def hidden(self, network: Backbone) -> Tensor:
         groups = [(x if self.encoded else network.encode(x)).flatten(0, 1) for x in self.images]
         features = torch.cat(groups).index_select(0, self.image_order) if groups else None
         return network.hidden(self.tokens, features)
@@ -47,7 +47,7 @@ class PaddedInputs:
 
     arguments: Mapping[str, Tensor]
 
-    def hidden(self, network: "Backbone") -> Tensor:
+    def hidden(self, network: Backbone) -> Tensor:
         output = network.model.base_model(**self.arguments, use_cache=False)
         hidden: Tensor = output.last_hidden_state.flatten(0, 1)
         # Under FSDP all ranks need gradients for the same weights, even one that had no image.

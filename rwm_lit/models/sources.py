@@ -112,7 +112,7 @@ class Source:
         return model
 
     @cached_property
-    def base(self) -> "Source":
+    def base(self) -> Source:
         """The model that a lone adapter names. Anything else is its own base."""
         if not self._adapter or self.file("config.json"):
             return self
@@ -129,7 +129,7 @@ class Source:
         """Whatever a model's processor, template or code raises as it is tried becomes one line."""
         try:
             yield
-        except (MemoryError, torch.OutOfMemoryError):
+        except MemoryError, torch.OutOfMemoryError:
             raise
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
@@ -213,7 +213,7 @@ class Source:
             return cast(dict[str, Any], json.loads(Path(path).read_bytes())) if path else None
 
     @property
-    def _processor_source(self) -> "Source":
+    def _processor_source(self) -> Source:
         """A lone adapter may bring a processor of its own."""
         return self if self.base is self or any(map(self.file, PROCESSOR_FILES)) else self.base
 

@@ -44,7 +44,7 @@ class TokenSequence:
     images: list[Picture] = field(default_factory=list)
     opening: Prompt | None = None  # the first prompt, but for the token that predicts the reply
 
-    def append(self, prompt: Prompt, reply: list[int]) -> "TokenSequence":
+    def append(self, prompt: Prompt, reply: list[int]) -> TokenSequence:
         self.opening = self.opening or Prompt(prompt.ids[:-1], [*self.images, *prompt.images])
         self.ids += prompt.ids
         self.generated += range(len(self.ids), len(self.ids) + len(reply))
@@ -85,14 +85,14 @@ class Batcher:
         images.add((x for sequence in local for x in sequence.images), encode=images.frozen)
 
     @classmethod
-    def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> "Batcher":
+    def of(cls, network: Backbone, token_budget: int, rollout: Rollout) -> Batcher:
         groups = [sequences_of(episode) for episode in rollout.episodes]
         return cls(network, token_budget, groups, rollout.images, rollout.own)
 
     def __len__(self) -> int:
         return len(self._group_starts) - 1
 
-    def with_groups(self, groups: Sequence[Sequence[TokenSequence]]) -> "Batcher":
+    def with_groups(self, groups: Sequence[Sequence[TokenSequence]]) -> Batcher:
         """A batcher for other sequences of the same episodes."""
         return Batcher(self._network, self._budget, groups, self._images, self._own)
 

@@ -37,7 +37,7 @@ class PolicySpec:
             with source.refusing():
                 verify_against_stock(self.with_actor(actor, 0, 0).engine)
 
-    def with_actor(self, actor: Actor, seed: int, iteration: int) -> "Policy":
+    def with_actor(self, actor: Actor, seed: int, iteration: int) -> Policy:
         engine = PackedEngine if self.family.packed else GeneralEngine
         return Policy(engine(actor, self.chat, self.plan), self.contexts, seed, iteration)
 

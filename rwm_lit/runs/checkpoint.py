@@ -59,7 +59,7 @@ class CheckpointInfo:
     base: str | None = None  # the fingerprint of the pretrained weights that it leaves out
 
     @classmethod
-    def read(cls, path: Path) -> "CheckpointInfo":
+    def read(cls, path: Path) -> CheckpointInfo:
         if not path.is_file():
             raise UserError(f"there is no checkpoint file at {path}")
         stored = read_checkpoint(path)
@@ -153,5 +153,5 @@ def _checksums_hold(path: Path, *version: int) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
-    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error):
+    except zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error:
         return False

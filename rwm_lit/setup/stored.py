@@ -41,9 +41,7 @@ class StoredPolicy:
     has_checkpoint: bool  # or else its weights are the model's own
 
     @classmethod
-    def open(
-        cls, name: str, arguments: Sequence[str] = (), offline: bool = False
-    ) -> "StoredPolicy":
+    def open(cls, name: str, arguments: Sequence[str] = (), offline: bool = False) -> StoredPolicy:
         """Find the policy and merge its settings with the arguments. No weights are read.
 
         An `offline` policy opens no environment, if its run has stored what prompts need.

@@ -40,7 +40,7 @@ class Format:
     def tag(self) -> re.Pattern[str]:
         return re.compile(f"(</?(?:{'|'.join([*BUILT_IN_FIELDS, *self.own_fields])})>)")
 
-    def without(self, field: str) -> "Format":
+    def without(self, field: str) -> Format:
         return Format(tuple(name for name in self.fields if name != field))
 
 

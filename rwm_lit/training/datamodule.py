@@ -74,7 +74,7 @@ class Rollouts(LightningDataModule):
     def val_levels(self) -> list[Level]:
         return self.mix.distinct_levels("val", self.val_episodes)
 
-    def train_dataloader(self) -> "_OneRollout":
+    def train_dataloader(self) -> _OneRollout:
         return _OneRollout(self)
 
     def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:

@@ -1,7 +1,5 @@
 """FrozenLake on random lakes, with Gymnasium's own dynamics and pictures."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from collections.abc import Sequence

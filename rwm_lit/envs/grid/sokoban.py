@@ -1,7 +1,5 @@
 """Sokoban: its rules, its notation and a generator of rooms."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from rwm_lit.envs.grid.board import ACTIONS, NODE_BUDGET, Cell, neighbour

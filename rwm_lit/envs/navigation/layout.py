@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     instruction: str = ""
 
     @classmethod
-    def parse(cls, level: str) -> "Layout":
+    def parse(cls, level: str) -> Layout:
         try:
             layout = JSON.validate_json(level)
         except ValidationError as error:

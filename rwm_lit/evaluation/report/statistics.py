@@ -25,7 +25,7 @@ class _Variance(NamedTuple):
     freedom: int
 
     @classmethod
-    def of(cls, sample: Scores, weight: float = 1) -> list["_Variance"]:
+    def of(cls, sample: Scores, weight: float = 1) -> list[_Variance]:
         count = len(sample)
         return [cls(weight**2 * sample.var(ddof=1) / count, count - 1)] if count > 1 else []
 

@@ -65,7 +65,7 @@ class _Clause:
     def placed(self) -> bool:
         return bool(self.directions or self.loose)
 
-    def tie_to(self, anchor: str) -> "_Clause":
+    def tie_to(self, anchor: str) -> _Clause:
         self.directions.setdefault(anchor, []).extend(self.loose)
         self.anchor, self.loose = anchor, []
         return self

@@ -66,7 +66,7 @@ class LLMReader:
                     return None
                 if claim["object"] in self._names:
                     claims[claim["object"]].add(Place(claim["row"], claim["column"]))
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             return None
         return dict(claims)
 

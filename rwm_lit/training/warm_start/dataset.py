@@ -97,11 +97,11 @@ class Mixture:
     scorers: dict[str, list[Scorer]]  # by task; those after the first take turns, one a step
 
     @classmethod
-    def of_run(cls, by_task: Mapping[str, TaskContext], scorer: ScorerConfig) -> "Mixture":
+    def of_run(cls, by_task: Mapping[str, TaskContext], scorer: ScorerConfig) -> Mixture:
         return cls([*by_task.values()], {k: [Scorer(r, scorer)] for k, r in by_task.items()})
 
     @classmethod
-    def of_all_methods(cls, by_task: Mapping[str, TaskContext]) -> "Mixture":
+    def of_all_methods(cls, by_task: Mapping[str, TaskContext]) -> Mixture:
         """A mixture of every trace format and scorer prompt, whichever method the run has."""
         contexts = [
             replace(context, prompts=replace(context.prompts, form=form))
