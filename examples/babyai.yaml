@@ -1,7 +1,7 @@
 # A mission that differs by episode, with the tiny model. It needs `pip install minigrid`.
 extends: [conf/plus.yaml, conf/model/tiny.yaml]
 trainer:
-  max_epochs: 40
+  max_epochs: 20
   check_val_every_n_epoch: 10
 data:
   env:
@@ -11,11 +11,11 @@ data:
     arguments: { room_size: 5, debug: true, agent_pov: true, agent_view_size: 5, tile_size: 8 }
     instruction: You are the red triangle, and see what is ahead. Open the door that your mission names.
     actions: [Left, Right, Forward, null, null, Open]
-    max_turns: 8
+    max_turns: 14
     success: reward
     size: 5
-  episodes: 64
-  val_episodes: 256
+  episodes: 48
+  val_episodes: 128
 model:
   actor_lr: 7.0e-4
   window: 2
@@ -29,7 +29,7 @@ model:
   ppo:
     mini_batch: 16
     epochs: 2
-    decay_iterations: 40
+    decay_iterations: 20
 warm_start:
   steps: 1000
   episodes: 18

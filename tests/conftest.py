@@ -1,3 +1,4 @@
+import atexit
 import gc
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # at these sizes threads mostly wait for each other
 keep_freed_memory()  # as the commands do
 gc.freeze()  # or every collection would go through all of torch and transformers
+atexit.register(gc.unfreeze)  # or Triton would report leaks
 
 
 @pytest.fixture(scope="session")

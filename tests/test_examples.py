@@ -18,7 +18,7 @@ from rwm_lit.setup.settings import Settings
 @pytest.mark.parametrize(
     ("name", "pictures", "says"),
     [
-        ("babyai", [(40, 40)], "go to "),
+        ("babyai", [(40, 40)], "open the "),
         ("clicking", [(48, 96)], ""),
         ("words", [], " "),
         ("cameras", [(32, 48), (16, 48)], ""),
