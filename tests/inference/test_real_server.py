@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import free_port, from_the_hub, listens
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from rwm_lit.config import EndpointConfig, EnvConfig
 from rwm_lit.envs.mix import make_task
@@ -50,7 +51,11 @@ def test_a_small_language_model_reads_claims(url):
 
 def test_a_small_vision_model_plays(url, tmp_path):
     short = "--model.sampling.val_max_reply_tokens=4", "--data.env.max_turns=1", "--episodes=1"
-    policy = "endpoint:HuggingFaceTB/SmolVLM-256M-Instruct"
+    # As it is published, it cuts each picture into 17, which takes a slow CPU minutes.
+    name, folder = from_the_hub("HuggingFaceTB/SmolVLM-256M-Instruct"), tmp_path / "model"
+    AutoModelForImageTextToText.from_pretrained(name).save_pretrained(folder)
+    AutoProcessor.from_pretrained(name, do_image_splitting=False).save_pretrained(folder)
+    policy = f"endpoint:{folder}"
     result = evaluate([policy, f"--base_url={url}", *short, f"--out={tmp_path / 'out.json'}"])
     assert (result.metrics["calls"], result.metrics["failed_calls"]) == (1, 0)
     assert 0 < result.metrics["completion_tokens"] <= 4
