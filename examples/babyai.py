@@ -15,7 +15,7 @@ class OpenDoor(GymTask):
 
     def describe(self, env: Any) -> list[str]:
         room, wanted = env.unwrapped, env.unwrapped.instrs.desc.color
-        places = {}
+        places = {}  # of every door, since a small model learns too little from one
         for door in room.get_room(1, 1).doors:
             if room.in_view(*door.cur_pos):
                 offset = np.subtract(door.cur_pos, room.agent_pos)
