@@ -60,8 +60,8 @@ benchmark-gpu: $(READY)
 
 benchmark-trl: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[trl]'
-	$(BIN)/python benchmarks/peer.py --model toy --episodes 64 --iterations 2
-	$(BIN)/python benchmarks/peer.py --model smolvlm
+	$(BIN)/python benchmarks/peer.py --model toy
+	$(BIN)/python benchmarks/peer.py --model smolvlm --episodes 16
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Our GRPO beside TRL's `GRPOTrainer`, in episodes a second, on a CPU.
 
     make benchmark-trl
-    python benchmarks/peer.py --model toy --episodes 64
+    python benchmarks/peer.py --model toy
 
 Both get the same model, pictures, prompts, groups of eight and reply lengths, and take one
 optimizer step an iteration, without a reference. Episodes have one turn, since TRL goes on only
@@ -32,7 +32,8 @@ from rwm_lit.training.callbacks.checkpoints import Checkpoints
 from rwm_lit.training.callbacks.validation import Validation
 from rwm_lit.utils.hub_kernels import bitsandbytes
 
-GROUP, MICRO_BATCHES = 8, (4, 16)
+GROUP = 8
+MICRO_BATCHES = {"toy": (4, 16), "smolvlm": (4, 8)}  # with 16, TRL needs over 24 GB for SmolVLM
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODELS = {  # reply tokens, LoRA's rank, and the task
     "toy": (128, None, "sokoban"),
@@ -175,7 +176,8 @@ def main() -> None:
         assert {len(e.turns[0].reply.ids) for e in record.episodes} == {MODELS[args.model][0]}
         own = fmean(record.seconds[1:])
         print(json.dumps({"engine": str(run.spec.plan), **record.phases}), flush=True)
-        peer = {micro: round(theirs(args, name, run, record, micro), 2) for micro in MICRO_BATCHES}
+        sizes = MICRO_BATCHES[args.model]
+        peer = {micro: round(theirs(args, name, run, record, micro), 2) for micro in sizes}
     speeds = {"ours": args.episodes / own, "trl": args.episodes / min(peer.values())}
     speeds["times_faster"] = speeds["ours"] / speeds["trl"]
     found = {name: round(x, 2) for name, x in speeds.items()}
