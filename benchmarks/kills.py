@@ -2,8 +2,8 @@
 
     python benchmarks/kills.py [--kills 20] [--ranks 4]
 
-Each kill is a SIGKILL, of all ranks. Moments count from when a start has loaded, so that they
-fall in the warm start, rollouts, updates, validations and saves, and not in Python's imports.
+Each kill is a SIGKILL, of all ranks. The first falls in the warm start. Each other one waits for a
+new checkpoint, so that it falls in a rollout, update, validation or save, however slow a start is.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rwm_lit.runs.checkpoint import load_checkpoint
 
-ITERATIONS, EVERY = 60, 2
+ITERATIONS, EVERY = 80, 2
 OPTIONS = {
     "warm_start.steps": 10,
     "model.repeat_format": False,
@@ -56,6 +56,16 @@ def finish(folder: Path, options: dict) -> float:
     return time.monotonic() - started
 
 
+def wait_for_save(last: Path, process: subprocess.Popen[str]) -> None:
+    def stamp() -> int:
+        return last.stat().st_mtime_ns if last.exists() else 0
+
+    before = stamp()
+    while stamp() == before:
+        assert process.poll() is None, "the run failed, or ended before the kills"
+        time.sleep(0.05)
+
+
 def curve(folder: Path) -> list[tuple[int, float]]:
     events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
     logged = "loss/value" in events.Tags()["scalars"]
@@ -72,12 +82,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         whole, killed = Path(temporary, "whole"), Path(temporary, "killed")
         seconds = finish(whole, options)
-        for _ in range(kills):
+        last = killed / "last.ckpt"
+        for number in range(kills):
             process = start(killed, options)
-            time.sleep(rng.uniform(0, 2 * seconds / kills))
+            if number:
+                wait_for_save(last, process)
+                time.sleep(rng.uniform(0, EVERY * seconds / ITERATIONS))
+            else:
+                next(line for line in process.stdout if line.startswith("warm start"))
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
-            last = killed / "last.ckpt"
             saved.append(load_checkpoint(last)["iteration"] if last.exists() else -1)
             reached = max((step for step, _ in curve(killed)), default=0)
             assert reached - max(0, saved[-1]) <= EVERY, "more was lost than since the last save"

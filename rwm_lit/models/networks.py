@@ -180,7 +180,8 @@ class Actor(Backbone):
         """Scores the generated tokens, or `ids` in their places."""
         ids = batch.generated_ids if ids is None else ids
         with self.autocast():
-            return self.score(self.states(batch), ids, temperature, entropy)
+            scored, entropies = self.score(self.states(batch), ids, temperature, entropy)
+        return scored.clone(), entropies.clone()  # FSDP warns of an output that is a view
 
 
 class Critic(Backbone):
