@@ -1,6 +1,5 @@
 """The LightningCLI behind `fit`: from arguments to a checked, wired-up trainer."""
 
-import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,6 +16,7 @@ from rwm_lit.models.sources import source_of
 from rwm_lit.runs import run_folder
 from rwm_lit.runs.checkpoint import CheckpointInfo, Provenance, actor_weights
 from rwm_lit.setup import history
+from rwm_lit.setup.identity import identity_of
 from rwm_lit.setup.prepare import prepare
 from rwm_lit.setup.roles import having
 from rwm_lit.setup.settings import Settings
@@ -151,9 +151,9 @@ class FitCLI(Settings):
         weights = [task.reward_weight for task in self.datamodule.mix.tasks.values()]
         facts = self.files.digests | {
             "rewards": [
-                f"{reward.name}: {_identity(reward, specs)}" for reward in self.own_rewards
+                f"{reward.name}: {identity_of(reward, specs)}" for reward in self.own_rewards
             ],
-            "callbacks": [_identity(callback, specs) for callback in own],
+            "callbacks": [identity_of(callback, specs) for callback in own],
             "model.engine.optimizer_bits": self.spec.plan.savings.optimizer_bits,
             "model.sampling.max_reply_tokens": self.spec.max_reply_tokens,
             "model.rewards.environment": max(weights)
@@ -298,31 +298,6 @@ class FitCLI(Settings):
         for name, least in ("max_epochs", 0), ("check_val_every_n_epoch", 1):
             if options[name] < least:
                 raise UserError(f"trainer.{name} is {options[name]}; it must be at least {least}")
-
-
-def _identity(thing: object, specs: Sequence[Any]) -> str:
-    """A user's object as its class and arguments: the config's, or the plain ones that it kept."""
-    name = type(thing).__qualname__
-    if given := [
-        dict(spec.get("init_args", {}).items())
-        for spec in specs
-        if spec.class_path.endswith(f".{name}")
-    ]:
-        return name + "".join(
-            f"({', '.join(f'{k}={x!r}' for k, x in own.items())})" for own in given
-        )
-    arguments = inspect.signature(type(thing)).parameters
-    values = ((k, getattr(thing, k, getattr(thing, f"_{k}", thing))) for k in arguments)
-    return f"{name}({', '.join(f'{k}={x!r}' for k, x in values if _is_plain(x))})"
-
-
-def _is_plain(value: object) -> bool:
-    """Whether its repr is the same in every process."""
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | Path | None)
 
 
 def _listed(option: Any) -> list[Any]:
